@@ -1,5 +1,6 @@
 """Every fast path against the stock Flax layer: values and gradients, on odd shapes and with ties."""
 
+from functools import partial
 from random import Random
 
 import flax.linen as nn
@@ -53,21 +54,25 @@ def test_bilinear_algorithms_are_exact_for_every_window():
 
 
 @pytest.mark.parametrize(
-    "form", [convolution.direct, convolution.transformed, convolution.patched, convolution.unfolded]
+    ("form", "layout"),
+    [
+        (convolution.direct, "HWNC"),
+        (convolution.transformed, "HWNC"),
+        (convolution.unfolded, "HWNC"),
+        (partial(convolution.unfolded, layout="NHWC"), "NHWC"),
+    ],
 )
 @pytest.mark.parametrize(
     "geometry",
     [*map(random_geometry, range(6)), ((2, 16, 14, 8), 3, 1, "same"), ((2, 28, 8, 5), 3, 1, "same")],
 )
-def test_convolution(form, geometry):
+def test_convolution(form, layout, geometry):
     shape, size, stride, pad = geometry
     random = np.random.default_rng(0)
     x, kernel = random.standard_normal(shape, "f4"), random.standard_normal((size, size, shape[-1], 5), "f4")
     windows = [Window(side, size, stride, pad) for side in shape[1:3]]
     stock = nn.Conv(5, (size, size), stride, pad.upper(), use_bias=False)
-    fast = in_layout(
-        lambda x, kernel: form(x, kernel, *windows), "NHWC" if form is convolution.unfolded else "HWNC"
-    )
+    fast = in_layout(lambda x, kernel: form(x, kernel, *windows), layout)
     assert_same(
         fast, lambda x, kernel: stock.apply({"params": {"kernel": kernel}}, x), x, kernel, tolerance=3e-4
     )

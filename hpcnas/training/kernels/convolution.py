@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 
-import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
@@ -23,7 +22,7 @@ def convolve(x: Array, kernel: Array, stride: int, pad: Padding, layout: Layout)
     """Correlates x with a [size, size, channels, filters] kernel."""
     rows, columns = (Window(x.shape[axis], len(kernel), stride, pad) for axis in spatial_axes(layout))
     if layout == "NHWC":
-        return unfolded(x, kernel, rows, columns)
+        return unfolded(x, kernel, rows, columns, layout)
     return _fastest(rows, columns, x.shape[2], *kernel.shape[2:])(x, kernel, rows, columns)
 
 
@@ -47,39 +46,18 @@ def transformed(x: Array, kernel: Array, rows: Window, columns: Window) -> Array
     return along(down.output, along(across.output, y, 1), 0)
 
 
-def unfolded(x: Array, kernel: Array, rows: Window, columns: Window) -> Array:
-    """For a GPU's layout: one product with every pixel's patch. Unlike cuDNN, it is fast without tuning."""
-    x = jnp.pad(x, ((0, 0), rows.padding, columns.padding, (0, 0)))
-    x = jnp.concatenate(rows.taps(jnp.concatenate(columns.taps(x, 2), 3), 1), 3)
+def unfolded(x: Array, kernel: Array, rows: Window, columns: Window, layout: Layout = "HWNC") -> Array:
+    """One product with every pixel's patch. It suits few channels, and a GPU whose cuDNN is not tuned."""
+    down, across = spatial_axes(layout)
+    x = jnp.pad(x, [{"H": rows.padding, "W": columns.padding}.get(axis, (0, 0)) for axis in layout])
+    x = jnp.concatenate(rows.taps(jnp.concatenate(columns.taps(x, across), 3), down), 3)
     return (x.reshape(-1, x.shape[3]) @ kernel.reshape(x.shape[3], -1)).reshape(*x.shape[:3], -1)
-
-
-def patched(x: Array, kernel: Array, rows: Window, columns: Window) -> Array:
-    """One product with shifted copies of the input. Suits a first layer, with its few channels."""
-    planes = jnp.pad(jnp.moveaxis(x, 3, 0), ((0, 0), rows.padding, columns.padding, (0, 0)))
-    planes = jnp.stack(rows.taps(jnp.stack(columns.taps(planes, 2)), 2))
-    y = _mix(planes.reshape(kernel[..., 0].size, -1), kernel.reshape(-1, kernel.shape[-1]))
-    return y.reshape(*planes.shape[3:], -1)
-
-
-@jax.custom_vjp
-def _mix(planes: Array, kernel: Array) -> Array:
-    """planes.T @ kernel, with gradients that need no transposed copy."""
-    return lax.dot_general(planes, kernel, (([0], [0]), ([], [])))
-
-
-_mix.defvjp(
-    lambda planes, kernel: (_mix(planes, kernel), (planes, kernel)),
-    lambda saved, gradient: (saved[1] @ gradient.T, saved[0] @ gradient),
-)
 
 
 def _fastest(rows: Window, columns: Window, batch: int, channels: int, filters: int) -> Form:
     """Costs are for a forward pass and its two gradients, in FLOPs or their equal in time."""
     taps = rows.outputs * columns.outputs * batch * rows.size**2 * channels
-    few = channels <= _FEW_CHANNELS
-    # XLA's own gathers its patches anew for each of the three.
-    plain, plain_cost = patched if few else direct, taps * (6 * filters + (1 if few else 6) * _VALUE)
+    plain, plain_cost = unfolded if channels <= _FEW_CHANNELS else direct, taps * 6 * (filters + _VALUE)
     side = max(rows.length, columns.length)
     if side > _LONGEST_SIDE:
         return plain
