@@ -22,8 +22,9 @@ from hpcnas.errors import Stopped
 from hpcnas.runs.folder import Run
 from hpcnas.runs.tables import to_csv
 from hpcnas.search.display import Display
-from hpcnas.search.opening import load_data, settle
+from hpcnas.search.opening import load_data
 from hpcnas.search.search_run import run_search
+from hpcnas.search.settling import settle
 from hpcnas.strategies import STRATEGIES
 
 COLUMNS = (
@@ -102,6 +103,7 @@ def main() -> None:
     parser.add_argument("--launcher", default="mpirun")
     given = parser.parse_args()
     if not given.out.exists():
+        given.out.parent.mkdir(parents=True, exist_ok=True)
         given.out.write_bytes(to_csv([], COLUMNS))
     finished = {
         (row["measure"], row["strategy"]) for row in csv.DictReader(given.out.read_text().splitlines())

@@ -16,11 +16,11 @@ from hpcnas.data import from_arrays
 from hpcnas.errors import InputError
 from hpcnas.model import Model, load
 from hpcnas.runs.folder import Run
-from hpcnas.runs.tables import summary_rows
+from hpcnas.runs.tables import winner_of
 from hpcnas.search.display import Display
-from hpcnas.search.entry import carry_out
-from hpcnas.search.opening import settle
+from hpcnas.search.entry import start_run
 from hpcnas.search.settings import SEARCH_SETTINGS
+from hpcnas.search.settling import settle
 
 
 @dataclass(frozen=True)
@@ -111,16 +111,17 @@ def _search(
         if data is not None:
             # Path("./mnist") forgets its "./", and would be taken for the standard data set.
             given["data"] = data if isinstance(data, str) else str(Path(data).expanduser().absolute())
-        return carry_out("search", given, pool, launched, display)
+        return start_run("search", given, pool, launched, display)
     if arrays["labels"] is None:
         raise InputError("an array of images needs labels, as in search(images, labels)")
     given["data"] = "arrays"
     dataset = from_arrays(data, **arrays, options=settle("search", given).data_options())
-    return carry_out("search", given, pool, launched, display, dataset)
+    return start_run("search", given, pool, launched, display, dataset)
 
 
 def _result(run: Run) -> Result:
-    row = summary_rows(run.history)[0]
+    row = winner_of(run.history)
+    assert row
     facts = {name: row[name] for name in ("params", "flops", "val_accuracy", "test_accuracy")}
     return Result(run.path.absolute(), row["architecture"], **facts)
 

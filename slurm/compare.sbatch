@@ -1,5 +1,6 @@
 #!/bin/bash
 # Each strategy with three seeds, a job apiece:  sbatch slurm/compare.sbatch --data /path/to/images
+# Give no --out: each task needs a folder of its own.
 # Afterwards:  python -m hpcnas report results/job-JOBID_*
 #SBATCH --job-name=hpcnas-compare
 #SBATCH --array=0-8

@@ -1,5 +1,5 @@
 #!/bin/bash
-# Metabuilder's experiments at the paper's size: all 49,000 training images, an offline log of 10,000
+# Metabuilder's experiments at full size: all 49,000 training images, an offline log of 10,000
 # random networks, 100 online networks an arm, and limits of 3 to 10 layers. Each array task is one run.
 #
 # From the repository's root, with the data fetched (python -m hpcnas data cifar10):

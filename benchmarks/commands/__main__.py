@@ -107,6 +107,7 @@ def main() -> None:
     parser.add_argument("--launcher", type=shlex.split, default="mpirun -n 3")
     given = parser.parse_args()
     if not given.out.exists():
+        given.out.parent.mkdir(parents=True, exist_ok=True)
         given.out.write_bytes(to_csv([], COLUMNS))
     finished = {tuple(row[:3]) for row in csv.reader(given.out.read_text().splitlines())}
     with tempfile.TemporaryDirectory() as folder:

@@ -10,8 +10,9 @@ from PIL import Image
 from benchmarks.sleeping import modelled
 from hpcnas.cluster.simulated import SimulatedPool
 from hpcnas.search.display import Display
-from hpcnas.search.opening import load_data, settle
+from hpcnas.search.opening import load_data
 from hpcnas.search.search_run import run_search
+from hpcnas.search.settling import settle
 
 SIDE, CLASSES = 28, 10
 

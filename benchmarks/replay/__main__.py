@@ -42,6 +42,7 @@ def measure(table: Table, method: str, seeds: int, out: Path | None) -> float:
             return float(row["median_evaluations"])
     found = median_evaluations((METHODS[method](table.grid, seed) for seed in range(seeds)), table)
     if out:
+        out.parent.mkdir(parents=True, exist_ok=True)
         with out.open("ab") as file:
             file.write(to_csv([cell | {"median_evaluations": found}], COLUMNS, header=not file.tell()))
     return found

@@ -68,6 +68,7 @@ def main():
         free.put(placement)
 
     if not given.out.exists():
+        given.out.parent.mkdir(parents=True, exist_ok=True)
         given.out.write_text(",".join(COLUMNS) + "\n")
     with given.out.open() as file:
         rows = list(csv.DictReader(file))

@@ -43,6 +43,8 @@ class Learning:
     wd: float | None = None
     flip: float | None = None  # chance of mirroring an image left to right
     shift: int | None = None  # largest random displacement, in pixels
+    warp: float | None = None  # largest random turn, in radians, and stretch of either side, as a share
+    cutout: int | None = None  # side of a random square that is blanked, in pixels
 
     def chosen(self) -> dict[str, Any]:
         return {word: value for word, value in vars(self).items() if value is not None}

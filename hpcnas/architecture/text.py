@@ -23,7 +23,8 @@ _NUMBERS: dict[str, tuple[type, float, float]] = {
     "lr": (float, 1e-30, 1e30),
     "wd": (float, 0, 1000),
     "flip": (float, 0, 1),
-    "shift": (int, 0, MAX_WINDOW),
+    "warp": (float, 0, 0.5),
+    **dict.fromkeys(["shift", "cutout"], (int, 0, MAX_WINDOW)),
 }
 
 

@@ -71,6 +71,9 @@ def _add_setting(parser: argparse.ArgumentParser, name: str) -> None:
     if field.annotation is bool:
         parser.add_argument(flag(name), action="store_true", help=field.description)
         return
+    if not field.description:
+        parser.add_argument(flag(name), help=argparse.SUPPRESS)
+        return
     literals = [each for part in (field.annotation, *get_args(field.annotation)) for each in get_args(part)]
     choices = [each for each in literals if isinstance(each, str)]
     about = f"{field.description}{': ' if choices else ''}{', '.join(choices)}"

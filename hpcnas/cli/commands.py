@@ -28,9 +28,9 @@ class Command(NamedTuple):
 
 def _run(command: str, launch: Launch, arguments: Arguments) -> None:
     from hpcnas.search.display import Display
-    from hpcnas.search.entry import carry_out
+    from hpcnas.search.entry import start_run
 
-    carry_out(command, arguments, launch.pool, launch.time, Display())
+    start_run(command, arguments, launch.pool, launch.time, Display())
 
 
 def _describe(_: Launch, arguments: Arguments) -> None:

@@ -43,12 +43,10 @@ class Placement:
                 "MALLOC_ARENA_MAX": "1",  # a thread's own arena would do so in spite of the other two
                 "MALLOC_TRIM_THRESHOLD_": str(1 << 32),
             }
-        return {
-            "JAX_PLATFORMS": "cuda",
-            "CUDA_DEVICE_ORDER": "PCI_BUS_ID",
-            "CUDA_VISIBLE_DEVICES": self.gpu,
-            "XLA_CLIENT_MEM_FRACTION": f"{_GPU_MEMORY / self.sharers:.3f}",
-        }
+        gpu = {"JAX_PLATFORMS": "cuda", "CUDA_DEVICE_ORDER": "PCI_BUS_ID", "CUDA_VISIBLE_DEVICES": self.gpu}
+        if os.environ.keys() & {"XLA_CLIENT_MEM_FRACTION", "XLA_PYTHON_CLIENT_MEM_FRACTION"}:
+            return gpu
+        return gpu | {"XLA_CLIENT_MEM_FRACTION": f"{_GPU_MEMORY / self.sharers:.3f}"}
 
 
 def own_cores() -> tuple[int, ...]:

@@ -11,9 +11,8 @@ Device = Literal["auto", "cpu", "gpu"]
 Purpose = Literal["probe", "search", "final", "test"]
 
 HEARTBEAT_S = 10.0
-MOST_IN_A_CREW = (
-    4  # CPU workers on one training; with more, its one process that moves the weights holds it up
-)
+# CPU workers on one training. With more, its one process that moves the weights would hold it up.
+MOST_IN_A_CREW = 4
 
 
 class Key(NamedTuple):

@@ -67,7 +67,7 @@ class Worker:
             self._feed()
         now = time.monotonic()
         self._freed.extend(now for report in reports if isinstance(report, Finished))
-        watched = any(held.order.job.weights for held in self._running.values())
+        watched = any(held.order.job.is_full for held in self._running.values())
         if not self.retired and now - self._last_report > (HEARTBEAT_S / 10 if watched else HEARTBEAT_S):
             reports.append(Alive({key: held.progress for key, held in self._running.items()}))
         if reports:
@@ -84,8 +84,6 @@ class Worker:
             name: value for name, value in os.environ.items() if not name.startswith(_LAUNCHER_VARIABLES)
         }
         environment = inherited | self._placement.environment() | {"PYTHONPATH": os.pathsep.join(sys.path)}
-        if "XLA_PYTHON_CLIENT_MEM_FRACTION" in environment:  # the user's, under its older name
-            environment.pop("XLA_CLIENT_MEM_FRACTION", None)
         # From birth the child is deaf to the signals that launchers pass around.
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
         try:

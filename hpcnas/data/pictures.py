@@ -10,7 +10,7 @@ import numpy as np
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from hpcnas.data import limits, values
-from hpcnas.errors import InputError
+from hpcnas.errors import InputError, UserError
 
 # Pillow would otherwise try every format it knows, and hands some to other programs.
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM")
@@ -110,7 +110,7 @@ def _open(path: str | Path) -> Iterator[Image.Image]:
                 yield image
             except InputError as error:
                 raise UnreadableImage(f"Cannot read {path}: {error}") from error
-    except (InputError, MemoryError):
+    except (UserError, MemoryError):  # neither a signal nor a lack of memory is the file's fault
         raise
     except Image.DecompressionBombError as error:
         raise InputError(f"Pixels in {path}: over the limit of {limits.FILE_PIXELS:,}. {cure}") from error

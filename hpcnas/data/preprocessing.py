@@ -38,7 +38,7 @@ class Preprocessing:
     def convert_arrays(self, array: ArrayLike) -> np.ndarray:
         """A batch of images, or a single one, in any layout and size, as uint8 [n, H, W, C]."""
         images = arrays.as_array(array, "images")
-        if images.ndim == 2 or (images.ndim == 3 and (self.channels > 1 or images.shape[2] == 1)):
+        if self._is_one_image(images.shape):
             images = images[None]
         return np.concatenate([np.empty((0, *self.shape), np.uint8), *self.convert_in_chunks(images)])
 
@@ -55,3 +55,11 @@ class Preprocessing:
             if chunk.shape[1:] != self.shape:
                 chunk = np.stack([pictures.fit(image, self.shape) for image in chunk])
             yield chunk
+
+    def _is_one_image(self, shape: tuple[int, ...]) -> bool:
+        """Three axes are one image if an end of them can be its channels, and otherwise several grey ones."""
+        if len(shape) != 3:
+            return len(shape) == 2
+        if self.channels == 1 and shape[1:] == (self.height, self.width):
+            return False
+        return shape[2] in (1, 3, 4, self.channels) or shape[0] == self.channels

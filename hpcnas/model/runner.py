@@ -42,5 +42,4 @@ class Runner:
             logits = inference.logits(
                 self._network, self._weights, feed, np.arange(len(images)), self._scaling
             )
-            odds = np.exp(logits - logits.max(1, keepdims=True))
-            yield odds / odds.sum(1, keepdims=True)
+            yield inference.softmax(logits)

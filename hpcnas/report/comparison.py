@@ -13,6 +13,7 @@ from hpcnas.report.page import Drawings, write_page
 from hpcnas.runs import tables
 from hpcnas.runs.folder import Run
 from hpcnas.runs.history import Record
+from hpcnas.runs.tables import winner_of
 
 # Repeats of one experiment may differ in these. The data and the workers are taken from what was found.
 _INCIDENTAL = ("seed", "seeds", "split_seed", "hang_time", "device", "strategy", "architecture")
@@ -73,7 +74,7 @@ def _summary(label: str, runs: list[Run]) -> Record:
     for run in runs:
         fitnesses = [each["fitness"] for each in run.history.first_rung()]
         found = {"candidates": len(fitnesses), "fitness": max(fitnesses, default=None)}
-        members.append(found | {"run": run, "winner": facts.winner_of(run.history)})
+        members.append(found | {"run": run, "winner": winner_of(run.history)})
     return {
         "label": label,
         "members": members,

@@ -9,12 +9,13 @@ from matplotlib.ticker import MaxNLocator
 
 from hpcnas.report import facts, style
 from hpcnas.runs.folder import Run
+from hpcnas.runs.tables import winner_of
 
 Groups = dict[str, list[Run]]
 
 
 def test_accuracy(run: Run) -> float | None:
-    winner = facts.winner_of(run.history)
+    winner = winner_of(run.history)
     return winner["test_accuracy"] if winner else None
 
 

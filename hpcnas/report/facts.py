@@ -9,7 +9,6 @@ import numpy as np
 
 from hpcnas.runs.folder import Run
 from hpcnas.runs.history import History, Record
-from hpcnas.runs.tables import summary_rows
 
 
 class Spread(NamedTuple):
@@ -26,11 +25,6 @@ def spread(values: list[float | None]) -> Spread | None:
         return None
     std = statistics.stdev(known) if len(known) > 1 else None
     return Spread(len(known), statistics.mean(known), std, min(known), max(known))
-
-
-def winner_of(history: History) -> Record | None:
-    """The row of summary.csv whose weights are in `best/`."""
-    return next((row for row in summary_rows(history) if row["trial"] == history.winner), None)
 
 
 def best_so_far(history: History) -> np.ndarray:

@@ -9,7 +9,7 @@ from hpcnas.report.diagram import draw_network
 from hpcnas.report.page import Drawings, write_page
 from hpcnas.runs.folder import Run
 from hpcnas.runs.history import best_first
-from hpcnas.runs.tables import pareto_rows, summary_rows
+from hpcnas.runs.tables import pareto_rows, summary_rows, winner_of
 from hpcnas.runs.verdict import verdict
 
 
@@ -17,7 +17,7 @@ def write_run_report(run: Run, folder: Path) -> Path:
     history, data = run.history, run.about["data"]
     candidates, front = history.first_rung(), pareto_rows(history)
     ranked = best_first(history.succeeded("search"))
-    trainings, winner = summary_rows(history), facts.winner_of(history)
+    trainings, winner = summary_rows(history), winner_of(history)
     confusion = history.finished("test").get(winner["trial"], {}).get("confusion", []) if winner else []
     spans = timeline.spans_of(history)
 

@@ -70,7 +70,10 @@ class LiveRun(Run):
     """The run of the one job that holds the folder's lock."""
 
     def __init__(self, path: Path, about: dict[str, Any]) -> None:
-        write_versioned(path / "run.json", about)
+        """`about` is this job's. An earlier one stays until `adopt_settings`: the job may do nothing."""
+        if read_about(path) is None:
+            write_versioned(path / "run.json", about)
+        self._own_about = about
         self._journal = journal.Journal(path / "journal.jsonl")
         super().__init__(path)
         self.write_tables()
@@ -93,6 +96,9 @@ class LiveRun(Run):
         elif rows:
             with (self.path / "trials.csv").open("ab") as file:
                 file.write(tables.to_csv(rows, tables.TRIALS, header=False))
+
+    def adopt_settings(self) -> None:
+        self.update_about(**self._own_about)
 
     def update_about(self, **more: Any) -> None:
         self.about |= more

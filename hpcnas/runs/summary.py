@@ -7,7 +7,7 @@ from collections.abc import Collection
 from hpcnas.durations import format_duration
 from hpcnas.runs.folder import Run
 from hpcnas.runs.history import History, Record, best_first
-from hpcnas.runs.tables import summary_rows
+from hpcnas.runs.tables import summary_rows, winner_of
 from hpcnas.runs.verdict import verdict
 
 _LITTLE_SEARCH = 0.25  # of the time
@@ -16,9 +16,8 @@ _LITTLE_SEARCH = 0.25  # of the time
 def summarise(run: Run) -> str:
     history = run.history
     lines = _search_lines(run) if run.about["command"] == "search" else []
-    rows = [row for row in summary_rows(history) if row["status"] == "ok"]
-    if history.winner is not None:
-        lines += _network_lines(run, rows)
+    if winner := winner_of(history):
+        lines += _network_lines(run, winner)
         lines += filter(None, [verdict(history, run.about["data"]["imbalanced"])])
     if history.done and (run.path / "front").is_dir():
         lines.append(
@@ -47,7 +46,7 @@ def _search_lines(run: Run) -> list[str]:
             f"Best so far: {best['fitness']:.2%}  {best['architecture']}" for best in best_first(good)[:1]
         ]
     elif not good:
-        lines.append("No candidate finished in the time, so the winner was not chosen by a search.")
+        lines.append("No candidate succeeded, so the winner was not chosen by a search.")
     elif run.about["settings"]["time"] and (share := _share_searching(history)) < _LITTLE_SEARCH:
         lines.append(f"The budget went mostly to the final training: the search had {share:.0%} of the time.")
     if good and history.searched:
@@ -87,9 +86,8 @@ def _share_compiling(trials: Collection[Record]) -> float:
     return 1 - held_s(True) / held_s(False)
 
 
-def _network_lines(run: Run, rows: list[Record]) -> list[str]:
-    best = run.history.finished("final")[run.history.winner or 0]
-    row = next(row for row in rows if row["trial"] == best["trial"])
+def _network_lines(run: Run, row: Record) -> list[str]:
+    rows = summary_rows(run.history)
     lines = [
         f"{'Winner' if row['role'] == 'winner' else 'Network'}: {row['architecture']}",
         f"  {row['params']:,} parameters, {row['flops']:,} FLOPs an image, {row['epochs']:.1f} epochs",

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -18,11 +19,15 @@ SUMMARY = (
 )
 PARETO = ("trial", "architecture", "fitness", "params", "flops", "epochs")
 
+# What a spreadsheet would run. A signed number, such as the label -1, is no formula.
+_FORMULA = re.compile(r"[=@\t\r]|[+-](?!\d+(\.\d+)?\Z)")
+
 
 def to_csv(rows: Iterable[Record], columns: Sequence[str], header: bool = True) -> bytes:
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
-    writer.writerows([columns] * header)
+    if header:
+        writer.writerow(columns)
     writer.writerows([_cell(row.get(column)) for column in columns] for row in rows)
     return text.getvalue().encode()
 
@@ -30,8 +35,7 @@ def to_csv(rows: Iterable[Record], columns: Sequence[str], header: bool = True) 
 def _cell(value: Any) -> Any:
     if isinstance(value, float):
         return round(value, 6)
-    # A spreadsheet would run such text as a formula.
-    return f"'{value}" if isinstance(value, str) and value.startswith(tuple("=+-@\t\r")) else value
+    return f"'{value}" if isinstance(value, str) and _FORMULA.match(value) else value
 
 
 def summary_rows(history: History) -> list[Record]:
@@ -42,8 +46,16 @@ def summary_rows(history: History) -> list[Record]:
         scores = {"test_accuracy": test.get("accuracy"), "test_fitness": test.get("fitness")}
         row = final | scores | {"val_accuracy": final["accuracy"]}
         won = number == history.winner and final["role"] != "trained"
-        rows += [row | {"role": "winner"}] * won + [row] * (not won or final["role"] == "baseline")
+        if won:
+            rows.append(row | {"role": "winner"})
+        if not won or final["role"] == "baseline":
+            rows.append(row)
     return sorted(rows, key=lambda row: row["role"] != "winner")
+
+
+def winner_of(history: History) -> Record | None:
+    """The row of summary.csv whose weights are in `best/`."""
+    return next((row for row in summary_rows(history) if row["trial"] == history.winner), None)
 
 
 def pareto_rows(history: History) -> list[Record]:

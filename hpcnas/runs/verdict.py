@@ -41,8 +41,9 @@ def _variance_of_images(test: Record, balanced: bool) -> float:
     """Of the score on other test images. Two rights and two wrongs are added, so that none is certain."""
     images, right = Counter[int](), Counter[int]()
     for label, answer, count in test["confusion"]:
-        images[label * balanced] += count
-        right[label * balanced] += count * (label == answer)
+        group = label if balanced else 0
+        images[group] += count
+        right[group] += count if label == answer else 0
     shares = {group: (right[group] + 2) / (count + 4) for group, count in images.items()}
     return (
         sum(share * (1 - share) / (images[group] + 4) for group, share in shares.items()) / len(shares) ** 2

@@ -25,13 +25,16 @@ class Layout(NamedTuple):
 
     crew_size: int
     lanes: int  # trainings at once
-    turns: int  # that the needed ones take
+    needed: int  # trainings, however few the lanes are
 
     @classmethod
     def of(cls, workers: Iterable[Ready], needed: int, batch: int) -> "Layout":
         size = crews.crew_size(workers := list(workers), needed, batch)
-        lanes = crews.full_crews(workers, size)
-        return cls(size, lanes, max(math.ceil(needed / lanes), 1))
+        return cls(size, crews.full_crews(workers, size), needed)
+
+    @property
+    def turns(self) -> int:
+        return max(math.ceil(self.needed / self.lanes), 1)
 
     def closing_s(self, trials: int = 0) -> float:
         """After the last training."""
@@ -56,21 +59,22 @@ class FullTrainings(Listed):
         job: Job,
         layout: Layout,
         ends_s: float | None,
-        reserves: Callable[[], list[Record]] = list,
+        reserves: Callable[[], list[Record]] = lambda: [],
     ) -> None:
         self._run, self._job, self._reserves, self._hurry_by = coordinator.run, job, reserves, None
         history = coordinator.run.history
         left = [entry for entry in entries if entry["trial"] not in history.finished("final")]
         self.turn_s = math.inf
         if ends_s:
-            needed, trials = sum("needed" in entry for entry in left), len(history.finished("search"))
-            layout = layout._replace(turns=max(math.ceil(needed / layout.lanes), 1))
+            layout = layout._replace(needed=sum("needed" in entry for entry in left))
+            trials = len(history.finished("search"))
             self._hurry_by = ends_s - layout.closing_s(trials)
-            self.turn_s = (ends_s - coordinator.now() - layout.overhead_s(trials)) / layout.turns
+            training_s = ends_s - coordinator.now() - layout.overhead_s(trials)
+            self.turn_s = _turn_s(training_s, layout.turns, history)
             self._job = replace(job, most_s=max(self.turn_s, 1)) if layout.turns > 1 else job
         coordinator.display.begin("Training fully", trials=len(entries), finished=len(entries) - len(left))
         latest = self._hurry_by and self._hurry_by + _LATE_S
-        super().__init__([*map(self._trial, entries)], history, latest, layout.crew_size)
+        super().__init__([*map(self._trial, entries)], history.finished("final"), latest, layout.crew_size)
 
     def ask(self, count: int, now: float) -> list[Trial]:
         if self._any_success and self._hurry_by:
@@ -78,15 +82,20 @@ class FullTrainings(Listed):
         return super().ask(count, now)
 
     def tell(self, records: list[Record]) -> None:
-        super().tell(
-            [each for each in records if each["role"] != "baseline"]
-        )  # it is no stand-in for a finalist
+        super().tell(records)
         self._left[:0] = map(self._trial, self._reserves())
 
     def _trial(self, entry: Record) -> Trial:
         weights = str(self._run.weights_of(entry["trial"]))
         job = replace(self._job, architecture=entry["architecture"], seed=entry["seed"], weights=weights)
-        return Trial(Key("final", entry["trial"]), job, hurry_by=self._hurry_by, notes=entry)
+        notes = entry | ({"turn_s": job.most_s} if job.most_s else {})
+        return Trial(Key("final", entry["trial"]), job, hurry_by=self._hurry_by, notes=notes)
+
+
+def _turn_s(training_s: float, turns: int, history: History) -> float:
+    """An interrupted training has had part of its turn, so turns keep their length as far as time allows."""
+    earlier = [each["turn_s"] for each in history.running("final").values() if "turn_s" in each]
+    return min(*earlier, training_s / (turns - 1)) if earlier and turns > 1 else training_s / turns
 
 
 def train_finalists(
@@ -97,20 +106,23 @@ def train_finalists(
     choose: Callable[[int], list[Record]],
 ) -> None:
     """`choose` gives entries for a number of trainings at once. If all of them fail, the next best follow."""
-    history, attempts = coordinator.run.history, iter(range(_ATTEMPTS))
+    history, attempts = coordinator.run.history, 0
     # Against the clock, cores do more for one training than for a runner-up's.
     layout = Layout.of(
         coordinator.workers.values(), needed if ends_s else coordinator.devices, job.recipe.batch
     )
 
-    def further() -> list[Record]:
-        if not _all_failed(history) or next(attempts, None) is None:
+    def choose_unless_one_is_left() -> list[Record]:
+        nonlocal attempts
+        if attempts == _ATTEMPTS or not _all_failed(history):
             return []
+        attempts += 1
         coordinator.record("finalists", entries=(entries := choose(layout.lanes)))
         return entries
 
-    further()
-    coordinator.carry_out(FullTrainings(coordinator, [*history.finalists], job, layout, ends_s, further))
+    choose_unless_one_is_left()
+    entries = [*history.finalists]
+    coordinator.carry_out(FullTrainings(coordinator, entries, job, layout, ends_s, choose_unless_one_is_left))
 
 
 def _all_failed(history: History) -> bool:

@@ -31,11 +31,10 @@ def choose(history: History, settings: Settings, space: Space, last_resort: str,
     """
     lanes, tried = min(lanes, _MOST_LANES), {entry["architecture"] for entry in history.finalists}
     baseline = None if tried else _baseline(settings, space, lanes)
-    seeds = range(min(1 + lanes // _FEW_NETWORKS, _BASELINE_SEEDS))
+    seeds = range(min(1 + lanes // _FEW_NETWORKS, _BASELINE_SEEDS) if baseline else 0)
     baselines = [
         {"role": "baseline", "architecture": baseline, "seed": settings.seed + each} for each in seeds
     ]
-    baselines *= baseline is not None
     least = _ON_THE_FRONT if settings.pareto else 1
     wanted = max(lanes - len(baselines), least)
 

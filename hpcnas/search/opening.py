@@ -1,4 +1,4 @@
-"""Starts a run or continues one: settles its settings, folder and data, and starts the workers."""
+"""Starts a run or continues one: opens its data and its folder, and starts the workers."""
 
 import platform
 from collections import Counter
@@ -18,44 +18,10 @@ from hpcnas.errors import InputError, Stopped
 from hpcnas.runs.folder import LiveRun, claim, read_about
 from hpcnas.search.coordinator import Coordinator
 from hpcnas.search.display import Display
-from hpcnas.search.settings import MAY_CHANGE, Settings, flag, validate
+from hpcnas.search.settings import Settings
+from hpcnas.search.settling import RESULTS
 
-_RESULTS = Path("results")
 _SLURM_MARGIN_S = 10.0
-_BEFORE_WARNING_S = 100.0  # the job scripts ask to be warned 30 s before the limit, and Slurm may add 60
-_DEFAULT_S = {"sample": 120.0}
-_USUAL_DEFAULT_S = 600.0
-
-
-def settle(command: str, given: dict[str, Any]) -> Settings:
-    """The settings that were given, over those of the run that they continue, over the defaults."""
-    out = validate(given).out or (str(_RESULTS / name) if (name := slurm.job_name()) else None)
-    about = read_about(Path(out)) if out else None
-    if about and about["command"] != command:
-        raise InputError(f"{out} holds a run of the {about['command']} command: choose another --out")
-    earlier = about["settings"] if about else {}
-    # A budget is given whole: a new --trials is not held back by the old --time.
-    budget = {"time": None, "trials": None} if given.get("time") or given.get("trials") else {}
-    settings = validate(earlier | budget | given | {"out": out}).resolved()
-    changes = [
-        f"{flag(name)} was {earlier[name]} and is now {value}"
-        for name, value in settings.model_dump(mode="json").items()
-        if name in earlier and name not in MAY_CHANGE and _spelt(value) != _spelt(earlier[name])
-    ]
-    if changes:
-        raise InputError(f"cannot continue {out}: {'; '.join(changes)}. Undo that, or choose another --out")
-    if command == "search" and not settings.time and not settings.trials:
-        left_s = slurm.seconds_left()
-        seconds = max(0.99 * left_s - _BEFORE_WARNING_S, left_s / 2) if left_s else None
-        settings = settings.model_copy(
-            update={"time": seconds or _DEFAULT_S.get(settings.data, _USUAL_DEFAULT_S)}
-        )
-    return settings
-
-
-def _spelt(value: Any) -> Any:
-    """A strategy's options are text from --set, and numbers from a config file."""
-    return {name: str(each).lower() for name, each in value.items()} if isinstance(value, dict) else value
 
 
 def load_data(settings: Settings, dataset: data.Dataset | None = None) -> data.Dataset:
@@ -122,7 +88,7 @@ def start_workers(coordinator: Coordinator, settings: Settings, dataset: data.Da
 def _new_folder() -> Path:
     stem, attempt = f"run-{datetime.now():%Y%m%d-%H%M%S}", 1
     while True:
-        path = _RESULTS / (stem if attempt == 1 else f"{stem}-{attempt}")
+        path = RESULTS / (stem if attempt == 1 else f"{stem}-{attempt}")
         try:
             path.mkdir(parents=True)
         except FileExistsError:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from hpcnas.cluster.protocol import Key
-from hpcnas.runs.history import History, Record
+from hpcnas.runs.history import Record
 from hpcnas.training.job import Job
 
 
@@ -36,25 +36,31 @@ class Phase(ABC):
 
 
 class Listed(Phase):
-    """Trials that are known in advance. Those that an earlier job finished are left out.
+    """Trials that are known in advance. Those with a result in `earlier` are left out.
 
     Once one has succeeded, none is awaited after `latest`.
     """
 
     def __init__(
-        self, trials: list[Trial], history: History, latest: float | None = None, devices_each: int = 1
+        self,
+        trials: list[Trial],
+        earlier: dict[int, Record],
+        latest: float | None = None,
+        devices_each: int = 1,
     ) -> None:
         self.devices_each = devices_each
         self._latest, self._any_success = latest or math.inf, False
-        self._left = [each for each in trials if each.key.number not in history.finished(each.key.purpose)]
-        self.tell(
-            [record for each in trials if (record := history.finished(each.key.purpose).get(each.key.number))]
-        )
+        self._left = [each for each in trials if each.key.number not in earlier]
+        self._note([earlier[each.key.number] for each in trials if each.key.number in earlier])
 
     def ask(self, count: int, now: float) -> list[Trial]:
         given, self._left = self._left[:count], self._left[count:]
         return given
 
     def tell(self, records: list[Record]) -> None:
-        if any(record["status"] == "ok" for record in records):
+        self._note(records)
+
+    def _note(self, records: list[Record]) -> None:
+        # A baseline is no stand-in for a finalist.
+        if any(each["status"] == "ok" and each.get("role") != "baseline" for each in records):
             self._any_success, self.wait_until = True, self._latest

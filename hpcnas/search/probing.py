@@ -35,7 +35,8 @@ class Speed(NamedTuple):
 
 class Findings(NamedTuple):
     speed: Speed | None = None
-    tolerated: list[str] | None = None  # augmentations
+    tolerated: list[str] | None = None  # augmentations, if any were tried
+    error: float = 1.0  # of the probe's network
 
 
 def shifts(task: Task) -> list[int]:
@@ -47,17 +48,24 @@ def probe(coordinator: Coordinator, recipe: Recipe, time: float | None, augmenti
     """Without a time budget this reads no clock."""
     tried = (MIRROR, *(f"shift({each})" for each in shifts(coordinator.task) if each))
     recipe = replace(recipe, folds=1, train_on_val=False)
-    job = Job("", recipe, _STEPS, most_s=time and _MOST_SHARE * time, augmentations=tried * augmenting)
+    job = Job(
+        "", recipe, _STEPS, most_s=time and _MOST_SHARE * time, augmentations=tried if augmenting else ()
+    )
+
+    def tolerated(probes: list[Record]) -> list[str] | None:
+        return probes[0].get("tolerated", []) if augmenting else None
+
     small = _train(coordinator, job, _SMALL)
     if not small:
         return Findings()
+    error = 1 - small[0]["fitness"]
     if not time or _step_s(small) > _QUICK_STEP_S:
-        return Findings(Speed(0, _step_s(small) / small[0]["flops"]), small[0].get("tolerated", []))
+        return Findings(Speed(0, _step_s(small) / small[0]["flops"]), tolerated(small), error)
     large = _train(coordinator, replace(job, steps=_QUICK_STEPS), _LARGE) or small
     added_flops, added_s = large[0]["flops"] - small[0]["flops"], _step_s(large) - _step_s(small)
     flop_s = added_s / added_flops if min(added_flops, added_s) > 0 else _step_s(large) / large[0]["flops"]
     fixed_s = max(_step_s(large) - flop_s * large[0]["flops"], 0)
-    return Findings(Speed(fixed_s, flop_s), large[0].get("tolerated", []))
+    return Findings(Speed(fixed_s, flop_s), tolerated(large), error)
 
 
 def _train(coordinator: Coordinator, job: Job, size: float) -> list[Record]:
@@ -71,7 +79,7 @@ def _train(coordinator: Coordinator, job: Job, size: float) -> list[Record]:
     trials = [
         Trial(Key("probe", first + each), job) for each in range(coordinator.devices if job.most_s else 1)
     ]
-    coordinator.carry_out(Listed(trials, history, job.most_s and coordinator.now() + job.most_s + _LATE_S))
+    coordinator.carry_out(Listed(trials, {}, job.most_s and coordinator.now() + job.most_s + _LATE_S))
     return [each for each in history.succeeded("probe") if each["trial"] >= first]
 
 

@@ -18,12 +18,13 @@ from hpcnas.errors import InputError
 from hpcnas.runs.folder import Run, read_about
 from hpcnas.runs.history import History
 from hpcnas.search import final_round, finalists
-from hpcnas.search.conclusion import conclude
+from hpcnas.search.conclusion import conclude, revisit
 from hpcnas.search.coordinator import Coordinator
 from hpcnas.search.display import Display
 from hpcnas.search.ladder import FACTOR
 from hpcnas.search.opening import open_run, start_workers, task_of
-from hpcnas.search.planner import Plan, make_plan, space_for
+from hpcnas.search.plan import Plan, space_for
+from hpcnas.search.planner import make_plan
 from hpcnas.search.searching import Searching
 from hpcnas.search.settings import NO_BASELINE, Settings
 from hpcnas.search.warm_start import read_evaluations
@@ -33,7 +34,7 @@ from hpcnas.training.job import Job
 def run_search(settings: Settings, data: Dataset, pool: Pool, display: Display) -> Run:
     # Whatever is wrong with the input shows before a folder is made.
     task, recipe = task_of(data), replace(settings.full_recipe(), train_on_val=False)
-    trying = _strategy(settings, space_for(settings, task), 0)
+    trying = _strategy(settings, space_for(settings, task, settings.max_flops), 0)
     if not (fitting := trying.ask(1)):
         raise InputError(
             "no network of this space fits --max-params, --max-flops and --max-layers: raise them"
@@ -51,16 +52,17 @@ def run_search(settings: Settings, data: Dataset, pool: Pool, display: Display) 
         if history.done:
             coordinator.run.prune()  # in case the last job was killed just before it did
         if history.done and not _extends(settings, history):
-            return coordinator.run
+            return revisit(coordinator, data, settings)
+        coordinator.run.adopt_settings()
         for source in settings.warm_start:
             if source not in history.warm_start:
                 coordinator.record("warm_start", source=source, evaluations=read(source))
         start_workers(coordinator, settings, data)
 
         def final_round_until(ends_s: float | None) -> None:
-            plan = _plan_of(history)
+            plan = Plan.of(history)
             job = Job("", replace(recipe, folds=1), recipe.steps(plan.final_epochs, len(data.train)))
-            space = space_for(settings, task, plan)
+            space = space_for(settings, task, plan.max_flops, plan.choices)
             choose = partial(finalists.choose, history, settings, space, str([*space.sound(), *fitting][0]))
             final_round.train_finalists(
                 coordinator, job, ends_s, finalists.trainings_needed(settings), choose
@@ -74,15 +76,10 @@ def run_search(settings: Settings, data: Dataset, pool: Pool, display: Display) 
             plan = make_plan(coordinator, settings, images, trying.stops_early)
             coordinator.record("budget", time=settings.time, trials=settings.trials, plan=plan._asdict())
         if not history.done:
-            plan = _plan_of(history)
+            plan = Plan.of(history)
             _search(coordinator, settings, plan, Job("", recipe, plan.search_steps, settings.seed), images)
             final_round_until(settings.time)
         return coordinator.run
-
-
-def _plan_of(history: History) -> Plan:
-    assert history.budget
-    return Plan(**history.budget["plan"])
 
 
 def _extends(settings: Settings, history: History) -> bool:
@@ -110,7 +107,8 @@ def _strategy(settings: Settings, space: Space, trials_so_far: int) -> strategie
 
 def _search(coordinator: Coordinator, settings: Settings, plan: Plan, job: Job, images: int) -> None:
     history, display = coordinator.run.history, coordinator.display
-    strategy = _strategy(settings, space_for(settings, coordinator.task, plan), history.next_number("search"))
+    space = space_for(settings, coordinator.task, plan.max_flops, plan.choices)
+    strategy = _strategy(settings, space, history.next_number("search"))
     ends = [f"{settings.trials} trials"] if settings.trials else []
     ends += [format_duration(plan.search_until_s)] if plan.search_until_s else []
     first, *later = (
@@ -123,9 +121,8 @@ def _search(coordinator: Coordinator, settings: Settings, plan: Plan, job: Job, 
     )
     display.begin("Searching", plan.search_until_s, settings.trials, len(history.first_rung()))
     began, computed = coordinator.now(), time.process_time()
-    with threadpool_limits(
-        1, "blas"
-    ):  # a strategy's small products would have threads spin on workers' cores
+    # A strategy's small products would have threads spin on the workers' cores.
+    with threadpool_limits(1, "blas"):
         coordinator.carry_out(Searching(coordinator, strategy, job, settings, plan))
     coordinator.record(
         "searched", rank_zero_load=(time.process_time() - computed) / max(coordinator.now() - began, 1)

@@ -11,7 +11,7 @@ from hpcnas.runs.history import Record
 from hpcnas.search.coordinator import Coordinator
 from hpcnas.search.ladder import FACTOR, Ladder
 from hpcnas.search.phase import Phase, Trial
-from hpcnas.search.planner import Plan
+from hpcnas.search.plan import Plan
 from hpcnas.search.settings import Settings
 from hpcnas.strategies import Evaluation, Strategy
 from hpcnas.training.job import Job

@@ -1,12 +1,13 @@
 """Everything that a user can set. Flags, the config file and run.json all use these names."""
 
+import os
 import re
 import tomllib
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
 from hpcnas.architecture import parse
 from hpcnas.architecture.spaces import SPACES, Choices
@@ -72,6 +73,7 @@ Count = Annotated[int, BeforeValidator(_count), Field(gt=0)]
 Seconds = Annotated[float, BeforeValidator(_seconds), Field(gt=0)]
 Epochs = Annotated[float, Field(gt=0, le=1e6)]
 Seed = Annotated[int, Field(ge=0, lt=2**31)]
+UserPath = Annotated[str, AfterValidator(os.path.expanduser)]
 ImageSize = Annotated[tuple[Count, Count], BeforeValidator(_size)]
 Architecture = Annotated[str, BeforeValidator(lambda text: str(parse(text)))]
 
@@ -81,6 +83,8 @@ def _setting(about: str, default: Any = None) -> Any:
 
 
 class Settings(BaseModel):
+    """A command takes a span of these fields, so their order matters: see DATA_SETTINGS and the others."""
+
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
     # An unset shell variable must not mean the current folder.
@@ -92,7 +96,7 @@ class Settings(BaseModel):
     train_size: Count | None = _setting("use only this many training images")
     split_seed: Seed = _setting("decides which images are held out", 0)
 
-    out: str | None = _setting("the run's folder; naming an existing run continues it")
+    out: UserPath | None = _setting("the run's folder; naming an existing run continues it")
     preset: Literal[tuple(PRESETS)] | None = _setting("a paper's space, recipe and strategy")  # type: ignore[valid-type]
     recipe: Literal[tuple(RECIPES)] | None = _setting("how networks are trained")  # type: ignore[valid-type]
     epochs: Epochs | None = _setting("length of a full training")
@@ -102,7 +106,7 @@ class Settings(BaseModel):
     workers: Count | None = _setting("without mpirun: how many; by default one for each GPU or core")
     slots: Count | None = _setting("networks that a worker trains at once; by default 4 on a GPU, 1 on a CPU")
     hang_time: Seconds = _setting("end a training that makes no progress for this long", 600.0)
-    trainer: str | None = _setting("module:function that stands in for training, to test the machinery")
+    trainer: str | None = None  # module:function that stands in for training in tests; --help leaves it out
     time: Seconds | None = _setting("wall clock for everything, final training included: 90s, 2h, 01:30:00")
 
     trials: Count | None = _setting("stop searching after this many candidates")
@@ -123,7 +127,9 @@ class Settings(BaseModel):
     )
     search_epochs: Epochs | None = _setting("length of a candidate's training")
     folds: Count | None = _setting("score candidates by cross-validation with this many folds")
-    warm_start: list[str] = _setting("earlier runs' trials.csv, for the strategy to learn from first", [])
+    warm_start: list[UserPath] = _setting(
+        "earlier runs' trials.csv, for the strategy to learn from first", []
+    )
 
     architecture: Architecture | None = _setting("the network to train")
     seeds: Count = _setting("train this many times, and report the spread", 1)

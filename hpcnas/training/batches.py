@@ -9,17 +9,23 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from hpcnas.architecture.layers import Shape
 from hpcnas.training.backend import Backend
 from hpcnas.training.recipes import Recipe
 
 # A plan says how to make one batch. It has a row for each of these, and a column for each image.
-INDEX, MIRRORED, DOWN, ACROSS = range(4)
+INDEX, MIRRORED, DOWN, ACROSS, CUT_TOP, CUT_LEFT, CUT_SIZE = range(7)
+# Only if images are warped, which takes four times the reading: a 2x2 matrix, less the identity.
+WARP = slice(7, 11)
+_WARP_UNIT = 1e-4
+_WARPED = 0.75  # of the images. A warp also blurs, and the network has to know sharp images too.
 
 
 class Feed:
     """Keeps the images on the device if they fit, and otherwise sends each batch from the host."""
 
     def __init__(self, images: np.ndarray, backend: Backend) -> None:
+        self.shape = images.shape[1:]
         self._resident = images.nbytes <= backend.resident_bytes
         self._images = jax.device_put(images) if self._resident else np.asarray(images)
         self._make = _compiled_maker(backend)
@@ -47,45 +53,85 @@ def _compiled_maker(backend: Backend) -> Callable:
 def batch_maker(backend: Backend) -> Callable:
     def make(images: Array, plan: Array, scaling: Array) -> Array:
         _, height, width, _ = images.shape
-        rows = jnp.clip(np.arange(height) + plan[DOWN, :, None], 0, height - 1)
-        columns = jnp.clip(np.arange(width) + plan[ACROSS, :, None], 0, width - 1)
-        columns = jnp.where(plan[MIRRORED, :, None], width - 1 - columns, columns)
-        pixels = images.at[plan[INDEX, :, None, None], rows[:, :, None], columns[:, None, :]].get(
-            mode="promise_in_bounds", wrap_negative_indices=False
-        )
-        x = ((pixels - scaling[0]) * scaling[1]).astype(backend.dtype)
-        return x.transpose(["NHWC".index(axis) for axis in backend.layout])
+        each = plan[:, :, None, None]
+        y, x = np.arange(height)[:, None], np.arange(width)
+
+        def pixels_at(rows: Any, columns: Any) -> Array:
+            rows, columns = (
+                jnp.clip(rows + each[DOWN], 0, height - 1),
+                jnp.clip(columns + each[ACROSS], 0, width - 1),
+            )
+            columns = jnp.where(each[MIRRORED], width - 1 - columns, columns)
+            return images.at[each[INDEX], rows, columns].get(
+                mode="promise_in_bounds", wrap_negative_indices=False
+            )
+
+        if len(each[WARP]):
+            (a, b, c, d), dy, dx = each[WARP] * _WARP_UNIT, y - (height - 1) / 2, x - (width - 1) / 2
+            pixels = _bilinear(pixels_at, y + a * dy + b * dx, x + c * dy + d * dx)
+        else:
+            pixels = pixels_at(y, x)
+        down, across = y - each[CUT_TOP], x - each[CUT_LEFT]
+        kept = (jnp.minimum(down, across) < 0) | (jnp.maximum(down, across) >= each[CUT_SIZE])
+        scaled = ((pixels - scaling[0]) * scaling[1] * kept[..., None]).astype(backend.dtype)
+        return scaled.transpose(["NHWC".index(axis) for axis in backend.layout])
 
     return backend.part(make)
+
+
+def _bilinear(pixels_at: Callable[[Array, Array], Array], rows: Array, columns: Array) -> Array:
+    top, left = jnp.floor(rows).astype(int), jnp.floor(columns).astype(int)
+    down, across = (rows - top)[..., None], (columns - left)[..., None]
+    upper, lower = (
+        (1 - across) * pixels_at(row, left) + across * pixels_at(row, left + 1) for row in (top, top + 1)
+    )
+    return (1 - down) * upper + down * lower
 
 
 def scaling_for(mean: Sequence[float], std: Sequence[float]) -> np.ndarray:
     return np.array([mean, np.reciprocal(std, dtype=float)], np.float32)
 
 
-def training_plans(indices: np.ndarray, recipe: Recipe, seed: int, first_step: int) -> Iterator[np.ndarray]:
+def training_plans(
+    indices: np.ndarray, shape: Shape, recipe: Recipe, seed: int, first_step: int
+) -> Iterator[np.ndarray]:
     """Shuffled epochs end to end, for ever. A step's plan depends only on the seed and the step's number."""
     epoch, skipped = divmod(first_step * recipe.batch, len(indices))
-    waiting = np.empty((4, 0), np.int32)
+    waiting: list[np.ndarray] = []
     while True:
         random = np.random.default_rng([seed, epoch])
-        waiting = np.hstack([waiting, _plan(random.permutation(indices), recipe, random)[:, skipped:]])
-        epoch, skipped = epoch + 1, 0
-        while waiting.shape[1] >= recipe.batch:
-            yield np.ascontiguousarray(waiting[:, : recipe.batch])
-            waiting = waiting[:, recipe.batch :]
+        plan = np.hstack(
+            [*waiting, _augmented(random.permutation(indices), shape, recipe, random)[:, skipped:]]
+        )
+        while plan.shape[1] >= recipe.batch:
+            yield np.ascontiguousarray(plan[:, : recipe.batch])
+            plan = plan[:, recipe.batch :]
+        epoch, skipped, waiting = epoch + 1, 0, [plan]
 
 
-def ordered_plans(indices: np.ndarray, batch: int, recipe: Recipe | None = None) -> Iterator[np.ndarray]:
+def ordered_plans(
+    indices: np.ndarray, shape: Shape, batch: int, recipe: Recipe | None = None
+) -> Iterator[np.ndarray]:
     """The images in order, unchanged or as the recipe augments them. Repeats fill the last batch up."""
     random = np.random.default_rng(0)
     for start in range(0, len(indices), batch):
-        yield _plan(np.resize(indices[start : start + batch], batch), recipe, random)
+        own = np.resize(indices[start : start + batch], batch)
+        yield _augmented(own, shape, recipe, random) if recipe else _plain(own)
 
 
-def _plan(indices: np.ndarray, recipe: Recipe | None, random: np.random.Generator) -> np.ndarray:
-    flip, shift = (recipe.flip, recipe.shift) if recipe else (0, 0)
-    mirrored = random.random(len(indices)) < flip
-    return np.vstack(
-        [indices, mirrored, random.integers(-shift, shift + 1, (2, len(indices)))], dtype=np.int32
-    )
+def _plain(indices: np.ndarray) -> np.ndarray:
+    return np.pad(indices.astype(np.int32)[None], ((0, WARP.start - 1), (0, 0)))
+
+
+def _augmented(indices: np.ndarray, shape: Shape, recipe: Recipe, random: np.random.Generator) -> np.ndarray:
+    plan, count = _plain(indices), len(indices)
+    plan[MIRRORED] = random.random(count) < recipe.flip
+    plan[[DOWN, ACROSS]] = random.integers(-recipe.shift, recipe.shift + 1, (2, count))
+    if recipe.cutout:  # its centre may be any pixel
+        plan[[CUT_TOP, CUT_LEFT]] = random.integers(0, shape[:2], (count, 2)).T - recipe.cutout // 2
+        plan[CUT_SIZE] = recipe.cutout
+    if not recipe.warp:
+        return plan
+    most = np.where(random.random(count) < _WARPED, recipe.warp / _WARP_UNIT, 0)
+    turn, taller, wider, shear = most * random.uniform(-1, 1, (4, count))
+    return np.vstack([plan, np.array([taller, turn, shear / 2 - turn, wider], np.int32)])

@@ -1,5 +1,7 @@
 """Runs a trained network over images, and scores its answers."""
 
+from collections.abc import Callable
+
 import jax
 import numpy as np
 
@@ -16,13 +18,19 @@ def logits(
     indices: np.ndarray,
     scaling: np.ndarray,
     augmented_by: Recipe | None = None,
+    after_batch: Callable[[], object] = lambda: None,
 ) -> np.ndarray:
-    weights = jax.device_put(weights)
-    batches = [
-        network.infer(weights, feed.batch(plan, scaling))
-        for plan in ordered_plans(indices, network.batch, augmented_by)
-    ]
+    weights, batches = jax.device_put(weights), []
+    for plan in ordered_plans(indices, feed.shape, network.batch, augmented_by):
+        batches.append(network.infer(weights, feed.batch(plan, scaling)))
+        after_batch()
     return np.concatenate(jax.device_get(batches), dtype=np.float32)[: len(indices)]
+
+
+def softmax(logits: np.ndarray) -> np.ndarray:
+    """JAX's would be compiled for each shape, and SciPy's takes longer to import than all its calls."""
+    odds = np.exp(logits - logits.max(1, keepdims=True))
+    return odds / odds.sum(1, keepdims=True)
 
 
 def accuracy(labels: np.ndarray, answers: np.ndarray, balanced: bool = False) -> float:

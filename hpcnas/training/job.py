@@ -18,13 +18,21 @@ class Job:
     seed: int = 0
     limit_s: float | None = None  # the job gives up as soon as it cannot finish within this
     hurry_s: float | None = None  # the schedule speeds up to end within this, with time to score all images
-    most_s: float | None = None  # the schedule speeds up to end within this of its first step
+    most_s: float | None = None  # the schedule speeds up to take at most this, over all its attempts
     weights: str | None = None  # the file for a full training's weights; a checkpoint lies beside it
     keep: str | None = None  # the file for a candidate's weights, if its training may be continued
     start: str | None = None  # weights to continue from, with a new schedule of `steps` steps
     steps_before: int = 0  # that they have had
     lent: tuple[tuple[int, ...], ...] = ()  # the cores of each idle CPU worker that it may use
     augmentations: tuple[str, ...] = ()  # to try on the trained network, as in "flip(1)"
+
+    @property
+    def is_test(self) -> bool:
+        return not self.steps
+
+    @property
+    def is_full(self) -> bool:
+        return bool(self.steps and self.weights)
 
     def later(self, seconds: float) -> "Job":
         """The job with the same deadlines, for a start that is this much later."""

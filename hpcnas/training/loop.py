@@ -5,11 +5,12 @@ import math
 import platform
 import time
 import traceback
-from collections import Counter, deque
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from ctypes import CDLL
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import jax
@@ -19,6 +20,7 @@ from safetensors.numpy import load_file, save
 from hpcnas.architecture import Task, parse
 from hpcnas.atomic import write_atomically
 from hpcnas.data import DataOptions, Dataset, open_dataset
+from hpcnas.data.splits import MOST_VAL
 from hpcnas.training import checkpoint, inference
 from hpcnas.training.backend import Backend, detect
 from hpcnas.training.batches import INDEX, Feed, ordered_plans, scaling_for, training_plans
@@ -56,7 +58,7 @@ class Trainer:
         device = jax.devices()[0]
         self.model = f"{platform.machine()} CPU" if device.platform == "cpu" else device.device_kind
 
-    def run(self, job: Job, report: Callable[[float], object] = float) -> Outcome:
+    def run(self, job: Job, report: Callable[[float], object] = lambda _: None) -> Outcome:
         """Reports the share done after every step. Never raises: a failure is an outcome with a status."""
         if next(self._jobs) % _TRIM_EVERY == 0:
             CDLL(None).malloc_trim(0)  # malloc is told to keep its memory, which fragments it
@@ -86,8 +88,8 @@ class _Work:
     def __init__(self, trainer: Trainer, job: Job, report: Callable[[float], object]) -> None:
         self.trainer, self.data, self.job, self.report = trainer, trainer.data, job, report
         self.started = time.monotonic()
-        self.seconds: dict[str, float] = Counter()  # type: ignore[assignment]
-        self.steps_done, self.evened = 0, (self.started, 0)
+        self.seconds: dict[str, float] = defaultdict(float)
+        self.steps_done, self.evened, self.progress = 0, (self.started, 0), 0.0
 
     def carry_out(self) -> Outcome:
         job, data = self.job, self.data
@@ -98,7 +100,7 @@ class _Work:
             what = architecture, self.trainer.task, recipe
             self.learner = Crew(*what, job.lent) if job.lent else Learner(*what, self.trainer.backend)
         with closing(self.learner):
-            return self._fit_folds() if job.steps else self._test()
+            return self._test() if job.is_test else self._fit_folds()
 
     def _test(self) -> Outcome:
         test = self.data.test
@@ -111,13 +113,15 @@ class _Work:
     def _fit_folds(self) -> Outcome:
         data, recipe = self.data, self.recipe
         with self._timing("compile_s"):
-            blank = self._step(
-                next(ordered_plans(data.train, recipe.batch)), np.ones(len(data.class_names)), 0, 0
-            )
+            plan = next(ordered_plans(data.train, data.shape, recipe.batch, recipe))
+            blank = self._step(plan, np.ones(len(data.class_names)), 0, 0)
             self.learner.compile(self.trainer.feed, self.scaling, blank)
+        if recipe.train_on_val and recipe.folds == 1:
+            return self._fit(np.concatenate([data.train, data.val]), data.val[:0])
         if recipe.folds == 1:
-            everything = np.concatenate([data.train, data.val]), data.val[:0]
-            return self._fit(*(everything if recipe.train_on_val else (data.train, data.val)))
+            # A data set's own validation split can take longer to score than a candidate takes to train.
+            whole = self.job.is_full or data.options.val_size
+            return self._fit(data.train, data.val if whole else _some(data.val, MOST_VAL))
         folds = [self._fit(train, val) for train, val in data.folds(recipe.folds)]
         means = {
             name: np.mean([getattr(fold, name) for fold in folds]) for name in ("fitness", "accuracy", "loss")
@@ -139,7 +143,7 @@ class _Work:
         epochs = steps * self.recipe.batch / len(train)
         if file := job.weights or job.keep:
             write_atomically(Path(file), save(weights))
-        curve = [*position.curve, [epochs, loss, outcome.accuracy]] if job.weights else []
+        curve = [*position.curve, [epochs, loss, outcome.accuracy]] if job.is_full else []
         return replace(outcome, loss=loss, steps=steps, epochs=epochs, curve=curve)
 
     def _train(self, train: np.ndarray, val: np.ndarray) -> tuple[checkpoint.Position, float]:
@@ -148,11 +152,14 @@ class _Work:
         position = checkpoint.restore(saved, learner) if saved and saved.exists() else checkpoint.Position()
         counts = np.bincount(self.data.labels[train], minlength=self.trainer.task.classes).clip(min=1)
         class_weights = counts.mean() / counts if self.data.imbalanced else np.ones(len(counts))
-        plans = training_plans(train, self.recipe, job.seed, job.steps_before + position.step)
+        plans = training_plans(
+            train, self.data.shape, self.recipe, job.seed, job.steps_before + position.step
+        )
         losses: deque[jax.Array] = deque(maxlen=math.ceil(_STEPS_FOR_LOSS / at_once))
         began = last_saved = time.monotonic()
         first_progress, scoring_s = position.progress, 0.0
         left_s = math.inf if job.hurry_s is None else self.started + job.hurry_s - began
+        most_s = (job.most_s or math.inf) * (1 - first_progress)
 
         while True:
             numbers = range(position.step, max(min(position.step + at_once, job.steps), position.step + 1))
@@ -162,10 +169,11 @@ class _Work:
                 _finite([losses[-2]], position.step)
             position.step += len(steps)
             now = time.monotonic()
-            allowed_s = min(max(left_s - scoring_s, _LEAST_TRAINING_S), job.most_s or math.inf)
+            allowed_s = min(max(left_s - scoring_s, _LEAST_TRAINING_S), most_s)
             by_clock = first_progress + (1 - first_progress) * (now - began) / allowed_s
             position.progress = max(position.progress, position.step / job.steps, by_clock)
-            self.report(position.progress)
+            self.progress = position.progress
+            self.report(self.progress)
             self._check_time(now, len(steps))
             if position.progress >= 1:
                 return position, _finite(list(losses), position.step)
@@ -215,7 +223,8 @@ class _Work:
     def _logits(self, weights: Arrays, indices: np.ndarray, augmentation: str = "") -> np.ndarray:
         recipe = self.recipe.overridden(parse(augmentation).learning) if augmentation else None
         network, feed = self.learner.network, self.trainer.feed
-        logits = inference.logits(network, weights, feed, indices, self.scaling, recipe)
+        alive = partial(self.report, self.progress)  # or scoring many images would count as a hang
+        logits = inference.logits(network, weights, feed, indices, self.scaling, recipe, alive)
         if not np.isfinite(logits).all():
             raise _GiveUp("diverged", "its outputs are not finite")
         return logits

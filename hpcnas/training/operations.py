@@ -30,7 +30,7 @@ ACTIVATIONS: dict[Activation, Callable[[Array], Array]] = {
 # The gradient works these out again: saving masks would take another loop, to compile and to run.
 _recomputed = partial(jax.checkpoint, prevent_cse=False)
 
-# Only shapes are taken from here: `weights.initial` draws the values, which needs no compiling.
+# Only shapes are taken from here: `learner.initial_weights` draws the values, which needs no compiling.
 _SHAPE_ONLY = nn.initializers.zeros
 
 

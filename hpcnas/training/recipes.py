@@ -28,6 +28,8 @@ class Recipe:
     smoothing: float = 0.0
     flip: float = 0.0
     shift: int = 0
+    warp: float = 0.0
+    cutout: int = 0
     standardise: bool = True  # by channel; otherwise pixels run from 0 to 1
     folds: int = 1  # above 1, fitness is the mean over that many cross-validation folds
     val_size: int | None = None

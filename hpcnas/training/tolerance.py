@@ -2,6 +2,8 @@
 
 import numpy as np
 
+from hpcnas.training.inference import softmax
+
 _KEPT_IN_ALL = 0.8
 _KEPT_IN_A_CLASS = 0.6
 _SIGMAS = 4
@@ -21,8 +23,7 @@ def tolerated(labels: np.ndarray, plain: np.ndarray, changed: np.ndarray) -> boo
 
 def _lead(labels: np.ndarray, logits: np.ndarray) -> np.ndarray:
     """How much likelier it finds each image's class than it does on average."""
-    chances = np.exp(logits - logits.max(1, keepdims=True))
-    chances /= chances.sum(1, keepdims=True)
+    chances = softmax(logits)
     return (chances - chances.mean(0))[np.arange(len(labels)), labels]
 
 

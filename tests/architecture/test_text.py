@@ -23,6 +23,7 @@ def test_defaults_are_those_of_the_manual():
         "conv(32,k=3) bn maxpool(2) conv(64,k=5,stride=2,act=tanh) dense(128,dropout=0.3) lr(1e-3)",
         "conv(64,k=3,pad=valid) maxpool(3,pad=same) conv(64,k=1) avgpool(7,stride=1) flatten lr(1e-10)",
         "convbn(24,k=3,pool=2) res(k=3) gap dropout(0.2) lr(2.5e-2) wd(0) flip(0.5) shift(10)",
+        "gap warp(0.1) cutout(8)",
     ],
 )
 def test_text_comes_back_as_written(text):

@@ -89,3 +89,19 @@ def test_new_arrays_for_a_saved_model(noise):
         Preprocessing(8, 8, 1).convert_arrays(grey / 127.5 - 1)
     with pytest.raises(InputError, match="1 channels, but 6"):
         Preprocessing(8, 8, 6).convert_arrays(grey)
+
+
+@pytest.mark.parametrize(
+    ("channels", "shape", "images"),
+    [
+        (1, (9, 9, 3), 1),
+        (1, (9, 9, 1), 1),
+        (1, (3, 8, 8), 3),
+        (1, (5, 9, 9), 5),
+        (3, (3, 9, 9), 1),
+        (3, (9, 9, 4), 1),
+        (3, (2, 8, 8), 2),
+    ],
+)
+def test_three_axes_are_one_image_or_several_grey_ones(noise, channels, shape, images):
+    assert Preprocessing(8, 8, channels).convert_arrays(noise(*shape)).shape == (images, 8, 8, channels)

@@ -6,10 +6,10 @@ import loky
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
-from PIL import Image
+from PIL import Image, ImageOps
 
 from hpcnas.data import DataOptions, Preprocessing, find_images, limits, peek, prepare, summarise
-from hpcnas.errors import InputError
+from hpcnas.errors import InputError, Stopped
 
 
 def test_flat_folders(tmp_path, class_folders):
@@ -174,3 +174,15 @@ def test_a_small_file_with_a_huge_image_is_refused(tmp_path, class_folders, save
     (tmp_path / "cat" / "huge.pgm").write_bytes(b"P5 90000 90000 255 x")
     with pytest.raises(InputError, match=r"huge\.pgm: over the limit"):
         prepare(tmp_path)
+
+
+def test_a_signal_while_decoding_blames_no_image(tmp_path, class_folders, monkeypatch):
+    def signalled(*_, **__):
+        monkeypatch.setattr("PIL.ImageOps.exif_transpose", transpose)
+        raise Stopped("pretended")
+
+    images, transpose = class_folders(tmp_path), ImageOps.exif_transpose
+    monkeypatch.setattr("PIL.ImageOps.exif_transpose", signalled)
+    with pytest.raises(Stopped):
+        prepare(tmp_path)
+    assert_array_equal(prepare(tmp_path).images, images)

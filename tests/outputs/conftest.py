@@ -12,8 +12,8 @@ from hpcnas.cluster.simulated import SimulatedPool
 from hpcnas.data import Preprocessing
 from hpcnas.runs import saved_model
 from hpcnas.search.display import Display
-from hpcnas.search.opening import settle
 from hpcnas.search.search_run import run_search
+from hpcnas.search.settling import settle
 from hpcnas.search.train_run import run_training
 from hpcnas.training.backend import detect
 from hpcnas.training.job import Outcome

@@ -11,6 +11,7 @@ from PIL import Image
 import hpcnas
 from hpcnas.data import limits
 from hpcnas.model.predictions_csv import print_predictions
+from hpcnas.runs.tables import to_csv
 
 IMAGES = np.random.default_rng(0).integers(0, 256, (130, 4, 4), np.uint8)
 
@@ -76,3 +77,8 @@ def test_best_works_alone_and_damage_is_named(saved):
         hpcnas.load("gift")
     with pytest.raises(hpcnas.InputError, match="no trained model"):
         hpcnas.load("nowhere")
+
+
+def test_signed_numbers_are_no_formulas():
+    labels = [{"label": each} for each in ("-1", "+1", "-0.5", "-1+1", "-", "+a")]
+    assert to_csv(labels, ["label"], header=False).split() == [b"-1", b"+1", b"-0.5", b"'-1+1", b"'-", b"'+a"]

@@ -15,6 +15,7 @@ from hpcnas.report.diagram import draw_network
 from hpcnas.report.search_figures import draw_progress
 from hpcnas.report.winner_figures import draw_confusion
 from hpcnas.runs.history import History
+from hpcnas.runs.tables import winner_of
 
 
 def text_of(page):
@@ -28,7 +29,7 @@ def test_a_finished_search(simulate):
     text, source = text_of(page), page.read_text()
 
     assert re.search("<h1>90.00% test accuracy on arrays", source)
-    assert facts.winner_of(run.history)["architecture"] in text
+    assert winner_of(run.history)["architecture"] in text
     diverged = sum(each["status"] == "diverged" for each in run.history.finished("search").values())
     assert f"search diverged {diverged} loss <b>not</b> finite" in text
     assert f"0 {names[0]} 2 50.00% {names[1]} (1)" in text

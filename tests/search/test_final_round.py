@@ -9,6 +9,8 @@ import pytest
 from hpcnas.cluster.protocol import Ready
 from hpcnas.cluster.simulated import SimulatedPool
 from hpcnas.errors import InputError, Stopped
+from hpcnas.runs.folder import Run
+from hpcnas.runs.journal import Journal
 from hpcnas.runs.summary import summarise
 from hpcnas.training.job import Outcome
 from tests.launching import rows
@@ -168,3 +170,19 @@ def test_stops_do_not_use_up_a_finalists_retries(search):
     assert [(each["status"], each["attempt"]) for each in run.history.finished("final").values()] == [
         ("ok", 4)
     ]
+
+
+def test_a_stop_leaves_the_turns_as_they_were(search, tmp_path):
+    def pretend(job):
+        turns.extend([job.most_s] if job.is_full else [])
+        if len(turns) == 1:
+            raise Stopped("pretended")
+        return modelled(replace(job, most_s=job.most_s and job.most_s / 4))
+
+    turns, given = [], {"time": "10m", "baseline": "convbn(64) gap", "epochs": 10_000}
+    with pytest.raises(Stopped):
+        search(1, pretend, **given)
+    most_of_its_turn = Run(tmp_path / "run").history.elapsed_s + 0.75 * turns[0]
+    Journal(tmp_path / "run/journal.jsonl").append([{"event": "clock", "at_s": most_of_its_turn}], False)
+    search(1, pretend, **given)
+    assert turns == pytest.approx([turns[0]] * 3)

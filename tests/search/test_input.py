@@ -8,7 +8,7 @@ from benchmarks.papers.slides import NETWORKS
 from hpcnas.cli.arguments import read_arguments
 from hpcnas.cli.main import main
 from hpcnas.errors import InputError
-from hpcnas.search.opening import settle
+from hpcnas.search.settling import settle
 from hpcnas.search.warm_start import read_evaluations
 
 

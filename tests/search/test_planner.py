@@ -4,11 +4,14 @@ from dataclasses import replace
 
 import pytest
 
-from hpcnas.architecture import parse
+from hpcnas.architecture import Task, parse
 from hpcnas.cli.arguments import read_arguments
 from hpcnas.errors import InputError
 from hpcnas.runs.summary import summarise
+from hpcnas.search.probing import Findings
+from hpcnas.search.regularising import learning_choices
 from hpcnas.search.settings import validate
+from hpcnas.training.recipes import RECIPES
 from tests.search.simulating import modelled
 
 
@@ -77,3 +80,34 @@ def test_a_flag_overrides_one_choice_of_the_config_file(tmp_path):
 def test_bad_choices_are_refused(search, given, cause):
     with pytest.raises(InputError, match=cause):
         search(trials=1, **given)
+
+
+def test_a_generous_limit_on_trials_does_not_shrink_the_networks_to_nothing(search, tmp_path):
+    free, limited = (
+        search(
+            2, lambda job: modelled(job, 1e8), time="20m", trials=trials, out=str(tmp_path / str(trials))
+        ).history.budget["plan"]
+        for trials in (None, 100_000)
+    )
+    assert limited["max_flops"] > free["max_flops"] / 2
+
+
+def test_networks_are_sized_so_that_given_epochs_fit(search):
+    assert search(2, time="20m", search_epochs=200).history.first_rung()
+
+
+@pytest.mark.parametrize(
+    ("images", "epochs", "largest_shift", "error", "expected"),
+    [
+        (50_000, 2, 4, 0.5, "wd(0.3) shift(0)"),
+        (50_000, 20, 4, 0.5, "wd(0.3) shift(2)"),
+        (50_000, 12, 2, 0.03, "wd(0.3) shift(2) warp(0.15)"),
+        (4000, 70, 1, 0.2, "wd(1.2) shift(1) cutout(11)"),
+        (100, 70, 0, 0.5, "wd(2.4) shift(0)"),
+    ],
+)
+def test_regularisation_grows_with_the_danger_of_overfitting(images, epochs, largest_shift, error, expected):
+    found = Findings(None, [f"shift({each})" for each in (1, 2, 4) if each <= largest_shift], error)
+    choices = learning_choices(RECIPES["default"], Task((32, 32, 3), 10), images, epochs, found)
+    first = {name: values[0] for name, values in choices.items()}
+    assert first == parse(expected + " lr(0.01) flip(0)").learning.chosen()

@@ -8,7 +8,7 @@ import pytest
 
 from hpcnas.cluster.protocol import Ready
 from hpcnas.cluster.simulated import SimulatedPool
-from hpcnas.errors import InputError, Stopped
+from hpcnas.errors import InputError, Stopped, UserError
 from hpcnas.runs.folder import Run
 from hpcnas.runs.summary import summarise
 from hpcnas.training.job import Outcome
@@ -71,10 +71,10 @@ def test_a_run_stopped_at_any_moment_continues_to_its_end(search, tmp_path, budg
 
 def test_a_finished_run_is_left_alone_until_its_budget_grows(search):
     first = search(trials=10, baseline="none")
-    journal = (first.path / "journal.jsonl").read_bytes()
+    files = {name: (first.path / name).read_bytes() for name in ("journal.jsonl", "run.json")}
     for budget in ({}, {"trials": 10}, {"trials": 5}):
         search(pretend=None, **budget)
-    assert (first.path / "journal.jsonl").read_bytes() == journal
+    assert {name: (first.path / name).read_bytes() for name in files} == files
 
     def poor_finals(job):
         return replace(modelled(job), fitness=0.1) if job.weights else modelled(job)
@@ -82,6 +82,7 @@ def test_a_finished_run_is_left_alone_until_its_budget_grows(search):
     search(pretend=poor_finals, trials=20)
     summary = rows(first.path / "summary.csv")
     assert len(rows(first.path / "trials.csv")) == 20 and len(summary) == 6
+    assert Run(first.path).about["settings"]["trials"] == 20
     assert Run(first.path).history.winner == first.history.winner and summary[0]["test_accuracy"]
     assert (first.path / "best/weights.safetensors").read_text() == summary[0]["architecture"]
 
@@ -234,3 +235,44 @@ def test_a_loose_limit_is_not_a_target(search, tmp_path):
         for limit in (None, 10**10)
     ]
     assert plans[0] == plans[1]
+
+
+def test_a_seed_that_failed_is_tried_again_by_the_next_job(search):
+    def hanging(*seeds):
+        return lambda job: Outcome("hung") if job.steps and job.seed in seeds else modelled(job)
+
+    given = {"command": "train", "architecture": "conv(4) gap", "seeds": 2}
+    with pytest.raises(UserError, match="hung"):
+        search(1, hanging(0, 1), **given)
+    search(1, hanging(1), **given)
+    summary = rows(search(1, **given).path / "summary.csv")
+    assert [(row["seed"], bool(row["test_accuracy"])) for row in summary if row["status"] == "ok"] == [
+        ("0", True),
+        ("1", True),
+    ]
+
+
+def test_a_winner_whose_test_failed_is_tested_by_the_next_job(search):
+    def from_the_saved_model(job):
+        assert job.is_test and job.weights.endswith("best/weights.safetensors")
+        return modelled(job)
+
+    run = search(1, lambda job: Outcome("hung") if job.is_test else modelled(job), trials=2)
+    assert not rows(run.path / "summary.csv")[0]["test_accuracy"]
+    assert rows(search(1, from_the_saved_model).path / "summary.csv")[0]["test_accuracy"]
+
+
+def test_each_command_of_a_slurm_job_has_a_folder_and_finds_it_again(search, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("SLURM_JOB_ID", "77")
+    monkeypatch.setattr("hpcnas.cluster.slurm.seconds_left", lambda: 400)
+    commands = {"max_params": 5000}, {}, {"command": "train", "architecture": "gap"}, {"time": "1m"}
+    runs = [search(1, out=None, **given) for given in commands * 2]
+    assert [run.path.name for run in runs] == ["job-77", "job-77-2", "job-77-3", "job-77-4"] * 2
+    assert {len(run.history.jobs) for run in runs} == {1}
+
+
+def test_a_tilde_is_the_home_folder(search, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    search(trials=2, out="~/a")
+    assert search(trials=2, out="~/b", warm_start=["~/a"]).path == tmp_path / "b"

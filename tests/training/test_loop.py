@@ -8,6 +8,7 @@ from itertools import islice
 import numpy as np
 import pytest
 from safetensors.numpy import load_file
+from scipy.ndimage import affine_transform
 
 from benchmarks.throughput import with_flax
 from hpcnas import data
@@ -48,7 +49,11 @@ def test_the_gpu_path_learns_with_several_jobs_at_once(trainer, memory):
     """bfloat16, its layout, and one program that takes ten steps."""
     gpu_like = Trainer(trainer.data, for_gpu(memory))
     with ThreadPoolExecutor(2) as threads:
-        outcomes = list(threads.map(gpu_like.run, [Job(NETWORK, RECIPE, 30), Job(NETWORK, RECIPE, 43)]))
+        outcomes = list(
+            threads.map(
+                gpu_like.run, [Job(NETWORK, RECIPE, 30), Job(NETWORK + " warp(0.05) cutout(2)", RECIPE, 43)]
+            )
+        )
     assert [(each.message, each.fitness, each.steps) for each in outcomes] == [("", 1.0, 30), ("", 1.0, 43)]
 
 
@@ -97,7 +102,12 @@ def test_a_candidate_goes_on_from_the_weights_that_it_kept(trainer, tmp_path):
 def test_helpers_on_lent_cores_reach_the_same_weights(trainer, tmp_path):
     """Without batch norm or dropout, slicing a batch changes nothing, even into uneven slices."""
     alone, helped = (
-        Job("conv(4) maxpool(2) dense(8) shift(1)", RECIPE, 20, weights=str(tmp_path / f"{name}.safetensors"))
+        Job(
+            "conv(4) maxpool(2) dense(8) shift(1) warp(0.1) cutout(2)",
+            RECIPE,
+            20,
+            weights=str(tmp_path / f"{name}.safetensors"),
+        )
         for name in "ab"
     )
     cores = tuple(os.sched_getaffinity(0))
@@ -125,18 +135,32 @@ def test_always_answering_the_largest_class_is_not_fit():
 
 
 def test_every_epoch_has_each_image_once_and_can_be_entered_anywhere():
-    recipe, indices = replace(RECIPE, batch=8, flip=0.5, shift=2), np.arange(100, 120)
-    plans = list(islice(training_plans(indices, recipe, 3, 0), 10))
+    recipe, indices = replace(RECIPE, batch=8, flip=0.5, shift=2, warp=0.1, cutout=3), np.arange(100, 120)
+    plans = list(islice(training_plans(indices, (8, 8, 1), recipe, 3, 0), 10))
     assert (np.sort(np.hstack(plans)[INDEX].reshape(4, 20)) == indices).all()
-    np.testing.assert_array_equal(list(islice(training_plans(indices, recipe, 3, 6), 4)), plans[6:])
+    np.testing.assert_array_equal(
+        list(islice(training_plans(indices, (8, 8, 1), recipe, 3, 6), 4)), plans[6:]
+    )
 
 
 def test_a_batch_is_mirrored_shifted_and_scaled():
     images = np.arange(24, dtype=np.uint8).reshape(2, 3, 4, 1)
-    plan = np.array([[1, 0], [1, 0], [0, 1], [0, -1]], np.int32)
+    plan = np.array([[1, 0], [1, 0], [0, 1], [0, -1], *[[0, 0]] * 3], np.int32)
     batch = Feed(images, replace(detect(), layout="NHWC", dtype="float32")).batch(plan, scaling_for([2], [2]))
     shifted = [[4, 4, 5, 6], [8, 8, 9, 10], [8, 8, 9, 10]]
     np.testing.assert_allclose(batch[..., 0] * 2 + 2, [images[1, :, ::-1, 0], shifted])
+
+
+def test_a_warp_is_affine_about_the_centre_and_a_cutout_blanks_a_square():
+    images = np.random.default_rng(0).integers(1, 256, (1, 9, 12, 3), np.uint8)
+    feed, scaling = Feed(images, replace(detect(), layout="NHWC", dtype="float32")), scaling_for([0], [1])
+    plan = np.array([0, 0, 0, 0, -1, 4, 3, 1000, -2000, 1500, -500], np.int32)[:, None]
+    matrix, centre = np.array([[1.1, -0.2, 0], [0.15, 0.95, 0], [0, 0, 1]]), np.array([4, 5.5, 0])
+    expected = affine_transform(
+        np.float32(images[0]), matrix, centre - matrix @ centre, order=1, mode="nearest"
+    )
+    expected[:2, 4:7] = 0
+    np.testing.assert_allclose(feed.batch(plan, scaling)[0], expected, atol=0.01)
 
 
 def test_old_programs_are_let_go():
@@ -148,3 +172,11 @@ def test_old_programs_are_let_go():
         shared(width + 1)
     gc.collect()
     assert oldest() is None
+
+
+def test_a_candidate_is_scored_on_a_bounded_sample_and_scoring_shows_life(trainer, tmp_path, monkeypatch):
+    monkeypatch.setattr(loop, "MOST_VAL", 16)
+    candidate, full = [], []
+    trainer.run(Job(NETWORK, RECIPE, 1), candidate.append)
+    trainer.run(Job(NETWORK, RECIPE, 1, weights=str(tmp_path / "a.safetensors")), full.append)
+    assert (len(trainer.data.val), len(candidate), len(full)) == (48, 1 + 1, 1 + 2)  # a step, then batches

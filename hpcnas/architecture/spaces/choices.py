@@ -3,6 +3,10 @@
 from typing import Any, NamedTuple
 
 
+def around(value: float) -> tuple[float, ...]:
+    return tuple(dict.fromkeys((value, value / 2, value * 2)))
+
+
 class Choices(NamedTuple):
     """Of a learning setting's values, the first is the one that sound networks start with."""
 
@@ -11,10 +15,13 @@ class Choices(NamedTuple):
     k: tuple[int, ...] = (3, 5)
     units: tuple[int, ...] = (64, 128, 256, 512)
     dropout: tuple[float, ...] = (0.0, 0.1, 0.2, 0.4)
-    lr: tuple[float, ...] = (1e-2, 5e-3, 2e-2)
-    wd: tuple[float, ...] = (0.2, 0.1, 0.4)
+    lr: tuple[float, ...] = around(1e-2)
+    wd: tuple[float, ...] = around(0.3)
     flip: tuple[float, ...] = (0.0, 0.5)
     shift: tuple[int, ...] = (0, 1, 2)
+    # Without values, these are left out of the networks' text.
+    warp: tuple[float, ...] = ()
+    cutout: tuple[int, ...] = ()
 
 
 def nearest(values: tuple, value: float, step: int = 0) -> Any:

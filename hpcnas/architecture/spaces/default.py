@@ -31,7 +31,7 @@ class DefaultSpace(Space):
     def __init__(self, task: Task, limits: Limits = Limits()) -> None:  # noqa: B008
         super().__init__(task, limits._replace(flops=limits.flops or usual_flops(task)))
         self.choices = choices = limits.choices or Choices()
-        self._learning = {name: getattr(choices, name) for name in vars(Learning())}
+        self._learning = {name: values for name in vars(Learning()) if (values := getattr(choices, name))}
         self._widenings = lru_cache(1024)(self._widen)
         self._rounded: Callable = lru_cache(4096)(self._round)
         self._cost = lru_cache(4096)(self.cost)
@@ -124,7 +124,9 @@ class DefaultSpace(Space):
         if isinstance(part, Residual):
             allowed["k"] = (min(self.choices.k),)
         rounded: dict[str, Any] = {
-            name: allowed[name][0] if value is None else nearest(allowed[name], value)
+            name: nearest(allowed[name], value)
+            if allowed[name] and value is not None
+            else next(iter(allowed[name]), None)
             for name, value in vars(part).items()
             if name in allowed
         }

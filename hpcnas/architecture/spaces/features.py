@@ -104,6 +104,8 @@ def _learning(learning: Learning) -> list[float]:
         math.log(1e-3 + (0.01 if wd is None else wd)) / 4,
         2 * min(flip or 0, 0.5),
         math.log1p(shift or 0) / 1.2,
+        5 * (learning.warp or 0),
+        math.log1p(learning.cutout or 0) / 3,
         *(0.3 * (value is None) for value in (lr, wd, flip, shift)),
     ]
 

@@ -28,6 +28,7 @@ _PATIENCE = 5  # results without a new best, for each parent more
 _RESTART = 12  # results without a new best
 _FORGOTTEN = 0.8  # the distance from the best, where that of two random networks is 1
 _MOST_BATCH = 64
+_LEAST_CHOICE = 2  # candidates in the pool for each further proposal of a batch
 _MOST_RUNNING = 96  # that the surrogate allows for
 _CROSSOVER = 0.1  # of the offspring; the others are mutants
 _FRONT = np.geomspace(0.01, 1, 13)  # limits on parameters, as shares of the best network's
@@ -107,7 +108,7 @@ class Guided(Strategy):
             scores = self.window.scores(compress(scores, distances > _FORGOTTEN))
             ranked, stalled = [each for each in ranked if each in scores], 0
         parents = min(_PARENTS + (stalled + len(self.pending)) // _PATIENCE, _MOST_PARENTS)
-        pool = self._candidates(ranked, parents, self.pool * (24 + count) // 24)
+        pool = self._candidates(ranked, parents, count)
         pool = pool or self._unseen(self.space.sample(self.random) for _ in range(1 + self.pool // 4 + count))
         limits = [math.inf]
         if self.seeks_front and ranked:
@@ -123,7 +124,7 @@ class Guided(Strategy):
         return self._results - self._best_since
 
     def _candidates(self, ranked: list[Architecture], parents: int, count: int) -> list[Architecture]:
-        """Offspring of the best, or of the sound networks; failing both, the samples while they last."""
+        """A pool for `count` proposals: offspring of the best or the sound networks, or else the samples."""
         if len(ranked) >= _START:
             chosen = ranked[:parents] + (self.window.front(ranked) if self.seeks_front else [])
         elif self._sound:
@@ -131,7 +132,11 @@ class Guided(Strategy):
         else:
             samples = self._unseen(self._usual.samples)
             return samples if len(samples) > _SAMPLES / 2 else []
-        return self._unseen(self._breed(chosen) for _ in range(count))
+        offspring = [self._breed(chosen) for _ in range(self.pool * (24 + count) // 24)]
+        pool = self._unseen(offspring)
+        if len(pool) < _LEAST_CHOICE * (count - 1):  # a long search has tried most of their children
+            pool = self._unseen([*pool, *(self.space.mutate(each, self.random) for each in offspring)])
+        return pool
 
     def _breed(self, parents: list[Architecture]) -> Architecture:
         parent = self.random.choice(parents)

@@ -1,0 +1,47 @@
+"""The weight decay and augmentation that suit the data and the length of the full training.
+
+A short trial sees what regularisation costs, but not what it gains. So it chooses only among these.
+"""
+
+import math
+
+from hpcnas.architecture import Task
+from hpcnas.architecture.spaces.choices import around
+from hpcnas.search.probing import MIRROR, Findings, shifts
+from hpcnas.training.recipes import Recipe
+
+_USUAL_IMAGES = 50_000  # for which a recipe's weight decay is meant
+_MOST_DOUBLINGS = 3
+# A shorter training has too little overfitting for these to cure.
+_EPOCHS_FOR_SHIFTS = (3, 10, 40)
+_EPOCHS_FOR_CUTOUT = 40
+_EASY_ERROR = 0.1  # after the probe's few steps
+_WARP = 0.15
+_CUTOUT = 1 / 3  # of the side
+
+
+def learning_choices(
+    recipe: Recipe, task: Task, images: int, epochs: float, found: Findings
+) -> dict[str, list]:
+    # An epoch of fewer images has fewer steps in which to forget them.
+    doublings = min(max(round(math.log2(_USUAL_IMAGES / images) / 2), 0), _MOST_DOUBLINGS)
+    choices: dict[str, list] = {"lr": [*around(recipe.lr)], "wd": [*around(recipe.wd * 2**doublings)]}
+    if found.tolerated is None:
+        return choices
+    sizes = [0, *shifts(task)]
+    harmless = [not size or f"shift({size})" in found.tolerated for size in sizes[1:]]
+    level = 0
+    while level < len(harmless) and harmless[level] and epochs >= _EPOCHS_FOR_SHIFTS[level]:
+        level += 1
+    choices["shift"] = list(dict.fromkeys(sizes[level : level + 2]))
+    choices["flip"] = [0.5] if MIRROR in found.tolerated else [0.0, 0.5]
+    # A warp pays on data so easy that it is soon learnt by heart, unless its objects are exactly aligned.
+    if (
+        found.error < _EASY_ERROR
+        and f"shift({sizes[2]})" in found.tolerated
+        and epochs >= _EPOCHS_FOR_SHIFTS[0]
+    ):
+        choices["warp"] = [_WARP]
+    if epochs >= _EPOCHS_FOR_CUTOUT and found.tolerated:
+        choices["cutout"] = [round(_CUTOUT * min(task.shape[:2]))]
+    return choices
