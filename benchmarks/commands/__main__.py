@@ -22,7 +22,7 @@ from hpcnas.data import prepare
 from hpcnas.runs.folder import Run
 from hpcnas.runs.tables import to_csv
 
-COLUMNS = ("case", "interface", "size", "seconds", "peak_mib")
+COLUMNS = ("case", "interface", "size", "seconds", "peak_mib", "page_kib")
 HPCNAS = (sys.executable, "-m", "hpcnas")
 NETWORK = "convbn(16,pool=2) convbn(32,pool=2) convbn(64,pool=2)"
 Figures = dict[str, float]
@@ -54,12 +54,17 @@ def cached(source: Path) -> Path:
     return source
 
 
-def first_candidate(inputs: Inputs, *command: object) -> Figures:
+def first_candidate(source: Path, *command: object) -> Figures:
     """From the launch until a candidate takes its first step. `command` lacks the data and the folder."""
-    out, data = Path(tempfile.mkdtemp(dir=inputs.folder)), cached(inputs.npz)
+    out, data = Path(tempfile.mkdtemp(dir=source.parent)), cached(source)
     figures = timed(*command, "--data", data, "--out", out)
     trials = Run(out).history.succeeded("search")
     return figures | {"seconds": round(min(each["started_s"] + each["compile_s"] for each in trials), 2)}
+
+
+def report(inputs: Inputs) -> Figures:
+    figures = timed(*HPCNAS, "report", inputs.run)
+    return figures | {"page_kib": (inputs.run / "report.html").stat().st_size // 1024}
 
 
 def continuing(inputs: Inputs) -> Figures:
@@ -74,26 +79,34 @@ def cases(launcher: list[str]) -> dict[tuple[str, str], Callable[[Inputs], Figur
     brief = "--trials", 2, "--search-epochs", 0.001, "--epochs", 0.001
     search = python("hpcnas.search(sys.argv[2], out=sys.argv[4], trials=2, search_epochs=1e-3, epochs=1e-3)")
     predict = python("list(hpcnas.load(sys.argv[1]).predict_files([sys.argv[2]]))")
+    arrays = python("import numpy, hpcnas.data; hpcnas.data.from_arrays(*numpy.load(sys.argv[1]).values())")
+    export = python("hpcnas.load(sys.argv[1]).export_onnx(sys.argv[2])")
     line = "command line"
     return {
         ("--help", line): lambda _: timed(*HPCNAS, "--help"),
         ("data, NPZ", line): lambda each: timed(*HPCNAS, "data", each.npz),
         ("data, IDX", line): lambda each: timed(*HPCNAS, "data", each.idx),
+        ("data, CIFAR", line): lambda each: timed(*HPCNAS, "data", each.cifar),
+        ("data, arrays", "Python"): lambda each: timed(*arrays, each.npz),
         ("data, folders", line): lambda each: timed(*HPCNAS, "data", each.folders),
         ("data, CSV", line): lambda each: timed(*HPCNAS, "data", each.csv),
         ("data, cached folders", line): lambda each: timed(*HPCNAS, "data", cached(each.folders)),
         ("describe", line): lambda each: timed(*HPCNAS, "describe", NETWORK, "--data", cached(each.npz)),
         ("describe, folders", line): lambda each: timed(*HPCNAS, "describe", NETWORK, "--data", each.folders),
-        ("first candidate", line): lambda each: first_candidate(each, *HPCNAS, *brief),
-        ("first candidate", "mpirun"): lambda each: first_candidate(each, *launcher, *HPCNAS, *brief),
-        ("first candidate", "Python"): lambda each: first_candidate(each, *search),
+        ("first candidate", line): lambda each: first_candidate(each.npz, *HPCNAS, *brief),
+        ("first candidate, colour", line): lambda each: first_candidate(each.cifar, *HPCNAS, *brief),
+        ("first candidate", "mpirun"): lambda each: first_candidate(each.npz, *launcher, *HPCNAS, *brief),
+        ("first candidate", "Python"): lambda each: first_candidate(each.npz, *search),
         ("status", line): lambda each: timed(*HPCNAS, "status", each.run),
-        ("report", line): lambda each: timed(*HPCNAS, "report", each.run),
+        ("report", line): report,
         ("continue", line): continuing,
         ("predict", line): lambda each: timed(*HPCNAS, "predict", model(each.folder.parent), each.folders),
         ("predict", "Python"): lambda each: timed(*predict, model(each.folder.parent), each.folders),
         ("export", line): lambda each: timed(
             *HPCNAS, "export", model(each.folder.parent), "--onnx", each.folder / "model.onnx"
+        ),
+        ("export", "Python"): lambda each: timed(
+            *export, model(each.folder.parent), each.folder / "model.onnx"
         ),
     }
 

@@ -41,6 +41,14 @@ class Inputs:
         return path
 
     @cached_property
+    def cifar(self) -> Path:
+        """Colour images of 32x32, in one batch of the binary version."""
+        (path := self.folder / "cifar").mkdir()
+        planes = np.pad(self.images, ((0, 0), (2, 2), (2, 2))).reshape(self.size, -1)
+        np.hstack([self.labels[:, None], planes, planes // 2, planes // 3]).tofile(path / "data_batch_1.bin")
+        return path
+
+    @cached_property
     def folders(self) -> Path:
         for label in range(CLASSES):
             (self.folder / "classes" / str(label)).mkdir(parents=True)

@@ -24,6 +24,6 @@ class DataOptions:
                 )
             height, width = map(int, self.image_size)
             limits.check(height * width, limits.IMAGE_PIXELS, "Pixels in the image size", "Ask for less.")
-            object.__setattr__(self, "image_size", (height, width))  # JSON gives a list
+            object.__setattr__(self, "image_size", (height, width))
         if not 0 <= self.split_seed < 2**32:
             raise InputError(f"The split seed must be from 0 to {2**32 - 1}, not {self.split_seed}.")

@@ -2,7 +2,7 @@
 
 from hpcnas.architecture.spaces.default import usual_flops
 from hpcnas.search.coordinator import Coordinator
-from hpcnas.search.plan import LEAST_STEPS, PAPERS_SHARE, Plan
+from hpcnas.search.plan import LEAST_STEPS, PAPERS_SHARE, Plan, space_for
 from hpcnas.search.probing import Findings, probe
 from hpcnas.search.regularising import learning_choices
 from hpcnas.search.settings import Settings
@@ -32,7 +32,8 @@ def make_plan(coordinator: Coordinator, settings: Settings, images: int, stops_e
         plan = Plan(settings.max_flops, steps or max(recipe.steps(1, images), LEAST_STEPS), until_s, epochs)
 
     if own_space:
-        plan = plan._replace(choices=learning_choices(recipe, task, images, epochs, found))
+        space = space_for(settings, task, plan.max_flops)
+        plan = plan._replace(choices=learning_choices(recipe, space, images, epochs, found))
     if earlier:  # new candidates must be able to climb as high as the old
         plan = plan._replace(rungs=max(plan.rungs, earlier.rungs))
     if earlier and own_space:  # its earlier candidates stay in its space

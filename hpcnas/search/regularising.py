@@ -5,7 +5,7 @@ A short trial sees what regularisation costs, but not what it gains. So it choos
 
 import math
 
-from hpcnas.architecture import Task
+from hpcnas.architecture.spaces import Space
 from hpcnas.architecture.spaces.choices import around
 from hpcnas.search.probing import MIRROR, Findings, shifts
 from hpcnas.training.recipes import Recipe
@@ -16,19 +16,20 @@ _MOST_DOUBLINGS = 3
 _EPOCHS_FOR_SHIFTS = (3, 10, 40)
 _EPOCHS_FOR_CUTOUT = 40
 _EASY_ERROR = 0.1  # after the probe's few steps
+_PARAMS_TO_MEMORISE = 10  # for each training image
 _WARP = 0.15
 _CUTOUT = 1 / 3  # of the side
 
 
 def learning_choices(
-    recipe: Recipe, task: Task, images: int, epochs: float, found: Findings
+    recipe: Recipe, space: Space, images: int, epochs: float, found: Findings
 ) -> dict[str, list]:
     # An epoch of fewer images has fewer steps in which to forget them.
     doublings = min(max(round(math.log2(_USUAL_IMAGES / images) / 2), 0), _MOST_DOUBLINGS)
     choices: dict[str, list] = {"lr": [*around(recipe.lr)], "wd": [*around(recipe.wd * 2**doublings)]}
     if found.tolerated is None:
         return choices
-    sizes = [0, *shifts(task)]
+    sizes = [0, *shifts(space.task)]
     harmless = [not size or f"shift({size})" in found.tolerated for size in sizes[1:]]
     level = 0
     while level < len(harmless) and harmless[level] and epochs >= _EPOCHS_FOR_SHIFTS[level]:
@@ -42,6 +43,10 @@ def learning_choices(
         and epochs >= _EPOCHS_FOR_SHIFTS[0]
     ):
         choices["warp"] = [_WARP]
-    if epochs >= _EPOCHS_FOR_CUTOUT and found.tolerated:
-        choices["cutout"] = [round(_CUTOUT * min(task.shape[:2]))]
+    if epochs >= _EPOCHS_FOR_CUTOUT and found.tolerated and _could_memorise(space, images):
+        choices["cutout"] = [round(_CUTOUT * min(space.task.shape[:2]))]
     return choices
+
+
+def _could_memorise(space: Space, images: int) -> bool:
+    return any(space.cost(each).params >= _PARAMS_TO_MEMORISE * images for each in space.sound())

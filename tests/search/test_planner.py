@@ -5,6 +5,7 @@ from dataclasses import replace
 import pytest
 
 from hpcnas.architecture import Task, parse
+from hpcnas.architecture.spaces.default import DefaultSpace
 from hpcnas.cli.arguments import read_arguments
 from hpcnas.errors import InputError
 from hpcnas.runs.summary import summarise
@@ -101,6 +102,7 @@ def test_networks_are_sized_so_that_given_epochs_fit(search):
     [
         (50_000, 2, 4, 0.5, "wd(0.3) shift(0)"),
         (50_000, 20, 4, 0.5, "wd(0.3) shift(2)"),
+        (50_000, 70, 4, 0.5, "wd(0.3) shift(4)"),
         (50_000, 12, 2, 0.03, "wd(0.3) shift(2) warp(0.15)"),
         (4000, 70, 1, 0.2, "wd(1.2) shift(1) cutout(11)"),
         (100, 70, 0, 0.5, "wd(2.4) shift(0)"),
@@ -108,6 +110,6 @@ def test_networks_are_sized_so_that_given_epochs_fit(search):
 )
 def test_regularisation_grows_with_the_danger_of_overfitting(images, epochs, largest_shift, error, expected):
     found = Findings(None, [f"shift({each})" for each in (1, 2, 4) if each <= largest_shift], error)
-    choices = learning_choices(RECIPES["default"], Task((32, 32, 3), 10), images, epochs, found)
+    choices = learning_choices(RECIPES["default"], DefaultSpace(Task((32, 32, 3), 10)), images, epochs, found)
     first = {name: values[0] for name, values in choices.items()}
     assert first == parse(expected + " lr(0.01) flip(0)").learning.chosen()

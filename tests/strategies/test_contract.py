@@ -4,11 +4,11 @@ import zlib
 
 import pytest
 
+from benchmarks.agents.rewards import make, search
 from hpcnas.architecture import parse
 from hpcnas.architecture.spaces import SPACES, Limits
 from hpcnas.errors import InputError
 from hpcnas.strategies import STRATEGIES, Evaluation
-from tests.strategies.rewards import make, search
 
 LIMITS = Limits(params=300_000, layers=8)
 FOREIGN = [

@@ -1,5 +1,5 @@
+from benchmarks.agents.rewards import make
 from hpcnas.strategies import Evaluation
-from tests.strategies.rewards import make
 
 SPACE = "async-evolution"
 

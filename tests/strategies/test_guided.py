@@ -7,13 +7,13 @@ from statistics import mean
 import numpy as np
 import pytest
 
+from benchmarks.agents.rewards import TASK, accuracy, make, search
 from hpcnas.architecture import parse
 from hpcnas.architecture.spaces import SPACES, Limits
 from hpcnas.errors import InputError
 from hpcnas.strategies import Evaluation
 from hpcnas.strategies.guided.surrogate import Posterior
 from hpcnas.strategies.guided.window import Window
-from tests.strategies.rewards import TASK, accuracy, make, search
 
 A, B, C, D = (parse(f"conv({filters},k=3) gap") for filters in (8, 16, 32, 64))
 UNFIT = parse("conv(8,k=99,pad=valid)")

@@ -4,8 +4,8 @@ from statistics import mean
 
 import pytest
 
+from benchmarks.agents.rewards import accuracy, make, search
 from hpcnas.architecture.spaces import Limits
-from tests.strategies.rewards import accuracy, make, search
 
 
 def late_mean(strategy, reward, trials):

@@ -6,13 +6,13 @@ from statistics import mean
 import numpy as np
 import pytest
 
+from benchmarks.agents.rewards import TASK, accuracy, make, search
 from hpcnas.architecture import parse
 from hpcnas.architecture.spaces import SPACES, Limits
 from hpcnas.strategies import Evaluation
 from hpcnas.strategies.q_learning import learner
 from hpcnas.strategies.q_learning.actions import Actions
 from hpcnas.strategies.q_learning.features import COLUMNS, row
-from tests.strategies.rewards import TASK, accuracy, make, search
 
 
 @pytest.fixture(scope="module")
@@ -103,7 +103,7 @@ def test_nothing_compiles_as_networks_and_the_buffer_grow(log):
 def test_jax_loads_late_and_for_the_cpu_alone():
     script = """
 import os, sys
-from tests.strategies.rewards import make
+from benchmarks.agents.rewards import make
 agent = make("q-lstm")
 agent.ask(1)
 assert "jax" not in sys.modules

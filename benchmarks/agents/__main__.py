@@ -1,13 +1,13 @@
-"""Prints the tables of docs/strategies.md: python -m tests.strategies.measure"""
+"""Prints the agents' speed and search quality: python -m benchmarks.agents"""
 
 import time
 from itertools import cycle, islice
 from random import Random
 from statistics import mean
 
+from benchmarks.agents.rewards import accuracy, make, search
 from hpcnas.architecture.spaces import Limits
 from hpcnas.strategies import Evaluation
-from tests.strategies.rewards import accuracy, make, search
 
 AGENTS = ("q-lstm", "q-mlp", "q-linear")
 SEEDS = range(3)
