@@ -83,7 +83,7 @@ def cases(launcher: list[str]) -> dict[tuple[str, str], Callable[[Inputs], Figur
     export = python("hpcnas.load(sys.argv[1]).export_onnx(sys.argv[2])")
     line = "command line"
     return {
-        ("--help", line): lambda _: timed(*HPCNAS, "--help"),
+        ("help", line): lambda _: timed(*HPCNAS, "--help"),
         ("data, NPZ", line): lambda each: timed(*HPCNAS, "data", each.npz),
         ("data, IDX", line): lambda each: timed(*HPCNAS, "data", each.idx),
         ("data, CIFAR", line): lambda each: timed(*HPCNAS, "data", each.cifar),
