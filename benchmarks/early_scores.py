@@ -112,7 +112,8 @@ def main() -> None:
     def rows() -> list[dict[str, str]]:
         return list(csv.DictReader(given.out.read_text().splitlines()))
 
-    left = [each for each in networks if str(each) not in {row["architecture"] for row in rows()}]
+    finished = {row["architecture"] for row in rows()}
+    left = [each for each in networks if str(each) not in finished]
     cores = own_cores()
     with tempfile.TemporaryDirectory() as folder:
         start = {"initializer": take_a_core, "initargs": (cores, f"{folder}/taken")}

@@ -25,10 +25,8 @@ def make_plan(coordinator: Coordinator, settings: Settings, images: int, stops_e
         laddered = stops_early and not (recipe.search_epochs or recipe.folds > 1 or settings.pareto)
         plan, epochs = Sizing(coordinator, settings, images, found.speed, left_s, steps).plan(laddered)
     else:
-        epochs, until_s = (
-            recipe.full_epochs(images),
-            settings.time and coordinator.now() + PAPERS_SHARE * left_s,
-        )
+        epochs = recipe.full_epochs(images)
+        until_s = settings.time and coordinator.now() + PAPERS_SHARE * left_s
         plan = Plan(settings.max_flops, steps or max(recipe.steps(1, images), LEAST_STEPS), until_s, epochs)
 
     if own_space:

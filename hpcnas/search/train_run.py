@@ -35,7 +35,8 @@ def run_training(settings: Settings, data: Dataset, pool: Pool, display: Display
         job = Job("", recipe, _ENDLESS if by_the_clock else recipe.steps(recipe.full_epochs(images), images))
         layout = Layout.of(coordinator.workers.values(), settings.seeds, recipe.batch)
         trainings = FullTrainings(coordinator, entries, job, layout, settings.time)
-        unstarted = sum(entry["trial"] >= history.next_number("final") for entry in entries)
+        first_new = history.next_number("final")
+        unstarted = sum(entry["trial"] >= first_new for entry in entries)
         if settings.seeds > 1 and unstarted > 0 and trainings.turn_s < _LEAST_TURN_S:
             raise InputError(
                 f"--time leaves too little to train {unstarted} more seeds: raise it, or lower --seeds"
