@@ -6,7 +6,6 @@ Each network is appended to the CSV when it ends, and is not run again.
 """
 
 import argparse
-import csv
 import os
 import tempfile
 from dataclasses import replace
@@ -20,12 +19,12 @@ import numpy as np
 from safetensors.numpy import load_file, save_file
 from scipy.stats import spearmanr
 
+from benchmarks.results_file import ResultsFile, read_rows
 from hpcnas import data
 from hpcnas.architecture import Architecture
 from hpcnas.architecture.spaces import Choices, Limits
 from hpcnas.architecture.spaces.default import DefaultSpace
 from hpcnas.cluster.devices import own_cores, place
-from hpcnas.runs.tables import to_csv
 from hpcnas.search.ladder import FACTOR
 from hpcnas.search.opening import task_of
 from hpcnas.search.plan import LEAST_STEPS
@@ -105,15 +104,8 @@ def main() -> None:
     networks = mutants(
         DefaultSpace(task, Limits(flops=given.max_flops, choices=choices)), parent, given.networks
     )
-    if not given.out.exists():
-        given.out.parent.mkdir(parents=True, exist_ok=True)
-        given.out.write_bytes(to_csv([], COLUMNS))
-
-    def rows() -> list[dict[str, str]]:
-        return list(csv.DictReader(given.out.read_text().splitlines()))
-
-    finished = {row["architecture"] for row in rows()}
-    left = [each for each in networks if str(each) not in finished]
+    results = ResultsFile(given.out, COLUMNS)
+    left = [each for each in networks if not results.find({"architecture": str(each)})]
     cores = own_cores()
     with tempfile.TemporaryDirectory() as folder:
         start = {"initializer": take_a_core, "initargs": (cores, f"{folder}/taken")}
@@ -121,9 +113,8 @@ def main() -> None:
         job = Job(str(parent), RECIPES["default"], TOP, keep=f"{folder}/parent")
         pool.submit(train, given.data, job).result()
         for row in pool.map(partial(scores, given.data, given.steps, parent, job.keep), left):
-            with given.out.open("ab") as file:
-                file.write(to_csv([row], COLUMNS, header=False))
-    found = {name: np.array([float(row[name] or 0) for row in rows()]) for name in COLUMNS[1:]}
+            results.append(row)
+    found = {name: np.array([float(row[name] or 0) for row in read_rows(given.out)]) for name in COLUMNS[1:]}
     print(f"After the long training: mean {found['long'].mean():.2%}, best {found['long'].max():.2%}")
     for name in COLUMNS[1:-1]:
         chosen = found["long"][np.argsort(-found[name])[: len(networks) // FACTOR]].mean()

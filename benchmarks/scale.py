@@ -6,7 +6,6 @@ Training is simulated throughout. Each measure is appended to the CSV when it en
 """
 
 import argparse
-import csv
 import os
 import shlex
 import subprocess
@@ -16,11 +15,11 @@ import time
 from itertools import product
 from pathlib import Path
 
+from benchmarks.results_file import ResultsFile
 from benchmarks.sleeping import TRAINER, modelled
 from hpcnas.cluster.simulated import SimulatedPool
 from hpcnas.errors import Stopped
 from hpcnas.runs.folder import Run
-from hpcnas.runs.tables import to_csv
 from hpcnas.search.display import Display
 from hpcnas.search.opening import load_data
 from hpcnas.search.search_run import run_search
@@ -102,20 +101,12 @@ def main() -> None:
     parser.add_argument("--trials", type=int, default=100_000, help="of the simulated runs")
     parser.add_argument("--launcher", default="mpirun")
     given = parser.parse_args()
-    if not given.out.exists():
-        given.out.parent.mkdir(parents=True, exist_ok=True)
-        given.out.write_bytes(to_csv([], COLUMNS))
-    finished = {
-        (row["measure"], row["strategy"]) for row in csv.DictReader(given.out.read_text().splitlines())
-    }
+    results = ResultsFile(given.out, COLUMNS)
     for measure, strategy in product(given.measures, given.strategies):
-        if (measure, strategy) not in finished:
+        if not results.find(cell := {"measure": measure, "strategy": strategy}):
             with tempfile.TemporaryDirectory() as folder:
-                row = {"measure": measure, "strategy": strategy} | measures[measure](
-                    strategy, Path(folder), given
-                )
-            with given.out.open("ab") as file:
-                file.write(to_csv([row], COLUMNS, header=False))
+                row = cell | measures[measure](strategy, Path(folder), given)
+            results.append(row)
             print(row, flush=True)
 
 

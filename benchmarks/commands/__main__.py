@@ -4,7 +4,6 @@ A size counts images or trials. Each case is appended to the CSV when it ends, a
 """
 
 import argparse
-import csv
 import os
 import shlex
 import shutil
@@ -17,10 +16,10 @@ from functools import cache
 from pathlib import Path
 
 from benchmarks.commands.inputs import Inputs
+from benchmarks.results_file import ResultsFile
 from benchmarks.sleeping import TRAINER
 from hpcnas.data import prepare
 from hpcnas.runs.folder import Run
-from hpcnas.runs.tables import to_csv
 
 COLUMNS = ("case", "interface", "size", "seconds", "peak_mib", "page_kib")
 HPCNAS = (sys.executable, "-m", "hpcnas")
@@ -119,19 +118,15 @@ def main() -> None:
     parser.add_argument("--sizes", nargs="+", type=int, default=[1000, 10_000, 100_000])
     parser.add_argument("--launcher", type=shlex.split, default="mpirun -n 3")
     given = parser.parse_args()
-    if not given.out.exists():
-        given.out.parent.mkdir(parents=True, exist_ok=True)
-        given.out.write_bytes(to_csv([], COLUMNS))
-    finished = {tuple(row[:3]) for row in csv.reader(given.out.read_text().splitlines())}
+    results = ResultsFile(given.out, COLUMNS)
     with tempfile.TemporaryDirectory() as folder:
         os.environ |= {"HPCNAS_CACHE": f"{folder}/cache", "SLEEP": "[0]"}
         for size in given.sizes:
             inputs = Inputs(Path(folder, str(size)), size)
             for (case, interface), measure in cases(given.launcher).items():
-                if (case, interface, str(size)) not in finished:
-                    row = {"case": case, "interface": interface, "size": size} | measure(inputs)
-                    with given.out.open("ab") as file:
-                        file.write(to_csv([row], COLUMNS, header=False))
+                if not results.find(cell := {"case": case, "interface": interface, "size": size}):
+                    row = cell | measure(inputs)
+                    results.append(row)
                     print(*row.values(), sep="\t", flush=True)
 
 

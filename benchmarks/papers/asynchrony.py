@@ -7,7 +7,6 @@ that the throughput benchmark measured. The time allowed is what the synchronous
 """
 
 import argparse
-import csv
 import json
 import os
 import shlex
@@ -22,6 +21,7 @@ import matplotlib.pyplot as plt
 import numpy as np
 from scipy.optimize import nnls
 
+from benchmarks.results_file import read_rows
 from benchmarks.sleeping import SAMPLE, TRAINER
 from hpcnas.architecture import parse
 from hpcnas.runs.folder import Run
@@ -35,7 +35,7 @@ MEAN_S = 1.0  # of the measured networks, once scaled
 def fit_times(measured: Path) -> list[float]:
     rows = [
         row
-        for row in csv.DictReader(measured.read_text().splitlines())
+        for row in read_rows(measured)
         if (row["contender"], row["space"]) == ("hpcnas", "async-evolution")
     ]
     costs = (parse(row["architecture"]).cost(SAMPLE) for row in rows)

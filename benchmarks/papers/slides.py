@@ -6,12 +6,13 @@ Run again, it continues unfinished trainings and skips finished ones.
 """
 
 import argparse
-import csv
 import statistics
 import subprocess
 import sys
 from pathlib import Path
 from typing import NamedTuple
+
+from benchmarks.results_file import read_rows
 
 
 class Network(NamedTuple):
@@ -54,7 +55,7 @@ def tabulate(out: Path) -> None:
     lines = ["network,params,epochs,seeds,mean,min,max,paper_mean,paper_min,paper_max"]
     for name, network in NETWORKS.items():
         if (summary := out / "runs" / name / "summary.csv").exists():
-            rows = [row for row in csv.DictReader(summary.read_text().splitlines()) if row["test_accuracy"]]
+            rows = [row for row in read_rows(summary) if row["test_accuracy"]]
             if scores := [100 * float(row["test_accuracy"]) for row in rows]:
                 spread = [f"{each:.2f}" for each in (statistics.mean(scores), min(scores), max(scores))]
                 cells = name, rows[0]["params"], network.epochs, len(scores), *spread, *network.paper

@@ -17,12 +17,12 @@ from pathlib import Path
 
 from benchmarks.race.cell import Cell, Result
 from benchmarks.race.cpu import model_name
-from benchmarks.race.tools import LOG_FILE, TOOLS, read_rows
+from benchmarks.race.tools import LOG_FILE, TOOLS
+from benchmarks.results_file import ResultsFile
 from hpcnas.cluster.devices import own_cores
 from hpcnas.data import prepare
 from hpcnas.durations import parse_duration
 from hpcnas.errors import InputError
-from hpcnas.runs.tables import to_csv
 
 KEY = ("tool", "data", "budget_s", "seed", "max_params")
 COLUMNS = (*KEY, "wall_s", "trials", "val_accuracy", "test_accuracy", "params", "epochs", "architecture")
@@ -60,14 +60,10 @@ def read_arguments() -> argparse.Namespace:
     return given
 
 
-def key_of(row: Result) -> tuple[str, ...]:
-    """As the CSV has it."""
-    return tuple("" if row[column] is None else str(row[column]) for column in KEY)
-
-
-def fresh_folder(runs: Path, row: Result) -> Path:
+def fresh_folder(runs: Path, key: Result) -> Path:
     """Emptied, since hpcnas and Optuna would both continue an interrupted run."""
-    folder = runs / re.sub(r"[^\w.]+", "-", " ".join(key_of(row)).lower()).strip("-")
+    name = " ".join(str(each) for each in key.values() if each is not None)
+    folder = runs / re.sub(r"[^\w.]+", "-", name.lower()).strip("-")
     shutil.rmtree(folder, ignore_errors=True)
     folder.mkdir(parents=True)
     return folder
@@ -76,16 +72,14 @@ def fresh_folder(runs: Path, row: Result) -> Path:
 def main() -> int:
     given = read_arguments()
     decoded = {source: str(prepare(source).folder) for _, source in given.data}
-    if not given.out.exists():
-        given.out.parent.mkdir(parents=True, exist_ok=True)
-        given.out.write_bytes(to_csv([], COLUMNS))
+    results = ResultsFile(given.out, COLUMNS)
     failed = False
     for seed, (name, source), budget, tool in product(given.seeds, given.data, given.budgets, given.tools):
         shared = {"tool": tool, "budget_s": round(budget), "seed": seed, "max_params": given.max_params}
         row = shared | {"data": name, "cores": len(own_cores()), "cpu": model_name()}
-        if key_of(row) in map(key_of, read_rows(given.out)):
+        if results.find(key := {column: row[column] for column in KEY}):
             continue
-        folder = fresh_folder(given.runs, row)
+        folder = fresh_folder(given.runs, key)
         data = {"source": source, "decoded": decoded[source], "flip": name in given.flip}
         try:
             row |= TOOLS[tool](
@@ -95,8 +89,7 @@ def main() -> int:
             print(f"Failed with status {error.returncode}: see {folder / LOG_FILE}", file=sys.stderr)
             failed = True
             continue
-        with given.out.open("ab") as file:
-            file.write(to_csv([row], COLUMNS, header=False))
+        results.append(row)
         print(f"{folder.name}: {float(row['test_accuracy']):.2%} after {row['wall_s']} s", flush=True)
     return int(failed)
 

@@ -9,7 +9,7 @@ import matplotlib
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from benchmarks.race.tools import read_rows
+from benchmarks.results_file import read_rows
 from hpcnas.report import style
 
 Scores = dict[str, dict[float, list[float]]]  # by tool and minutes, a test accuracy for each seed

@@ -1,6 +1,5 @@
 """How each tool is started, and where its result is read."""
 
-import csv
 import json
 import os
 import subprocess
@@ -13,16 +12,12 @@ from pathlib import Path
 
 from benchmarks.race.cell import RESULT_FILE, Cell, Result
 from benchmarks.race.reference import reference_network
+from benchmarks.results_file import read_rows
 from hpcnas.architecture import Task
 from hpcnas.cluster.devices import own_cores, place
 
 LOG_FILE = "log.txt"
 _FROM_SUMMARY = ("val_accuracy", "test_accuracy", "params", "epochs", "architecture")
-
-
-def read_rows(path: Path) -> list[dict[str, str]]:
-    with path.open(newline="") as file:
-        return list(csv.DictReader(file))
 
 
 def _timed(cell: Cell, command: list[str], environment: dict[str, str]) -> Result:

@@ -5,7 +5,6 @@ A figure is the median over the seeds. With --out it is appended to that CSV, an
 """
 
 import argparse
-import csv
 import sys
 from importlib.util import find_spec
 from pathlib import Path
@@ -14,8 +13,8 @@ from statistics import geometric_mean
 from benchmarks.replay.methods import METHODS
 from benchmarks.replay.race import median_evaluations
 from benchmarks.replay.table import Table
+from benchmarks.results_file import ResultsFile
 from hpcnas.errors import InputError
-from hpcnas.runs.tables import to_csv
 
 COLUMNS = ("table", "method", "seeds", "median_evaluations")
 
@@ -35,16 +34,13 @@ def arguments() -> argparse.Namespace:
     return given
 
 
-def measure(table: Table, method: str, seeds: int, out: Path | None) -> float:
-    cell = {"table": table.name, "method": method, "seeds": str(seeds)}
-    for row in csv.DictReader(out.read_text().splitlines() if out and out.exists() else []):
-        if cell.items() <= row.items():
-            return float(row["median_evaluations"])
+def measure(table: Table, method: str, seeds: int, results: ResultsFile | None) -> float:
+    cell = {"table": table.name, "method": method, "seeds": seeds}
+    if results and (row := results.find(cell)):
+        return float(row["median_evaluations"])
     found = median_evaluations((METHODS[method](table.grid, seed) for seed in range(seeds)), table)
-    if out:
-        out.parent.mkdir(parents=True, exist_ok=True)
-        with out.open("ab") as file:
-            file.write(to_csv([cell | {"median_evaluations": found}], COLUMNS, header=not file.tell()))
+    if results:
+        results.append(cell | {"median_evaluations": found})
     return found
 
 
@@ -55,6 +51,7 @@ def main() -> None:
     except InputError as error:
         print(error, file=sys.stderr)
         sys.exit(2)
+    results = given.out and ResultsFile(given.out, COLUMNS)
     headings = ["seeds", *(table.name for table in tables), "geometric mean"]
     print(f"{'method':22}", *(f"{heading:>8}" for heading in headings))
     for method in given.methods:
@@ -63,7 +60,7 @@ def main() -> None:
             print(f"{method:22} needs {' and '.join(needs)}: pip install '.[peers]'")
             continue
         seeds = given.gp_seeds if method == "optuna-gp" else given.seeds
-        medians = [measure(table, method, seeds, given.out) for table in tables]
+        medians = [measure(table, method, seeds, results) for table in tables]
         figures = zip([seeds, *medians, round(geometric_mean(medians), 1)], headings, strict=True)
         print(f"{method:22}", *(f"{each:{max(len(heading), 8)}g}" for each, heading in figures), flush=True)
 

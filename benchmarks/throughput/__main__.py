@@ -5,7 +5,6 @@ Each stream is appended to the CSV when it ends, and is not run again.
 """
 
 import argparse
-import csv
 import json
 import os
 import queue
@@ -15,12 +14,12 @@ from concurrent.futures import ThreadPoolExecutor
 from itertools import product
 from pathlib import Path
 
+from benchmarks.results_file import ResultsFile, read_rows
 from benchmarks.throughput.cell import CONTENDERS
 from benchmarks.throughput.table import tables
 from benchmarks.throughput.workload import STREAMS
 from hpcnas.architecture.spaces import SPACES
 from hpcnas.cluster.devices import own_cores, place, visible_gpus
-from hpcnas.runs.tables import to_csv
 
 COLUMNS = (
     *("space", "stream", "contender", "seed", "architecture", "total_s", "compile_s", "train_s"),
@@ -67,23 +66,19 @@ def main():
     for placement in placements:
         free.put(placement)
 
-    if not given.out.exists():
-        given.out.parent.mkdir(parents=True, exist_ok=True)
-        given.out.write_text(",".join(COLUMNS) + "\n")
-    with given.out.open() as file:
-        rows = list(csv.DictReader(file))
-    if any(row["seed"] != str(given.seed) for row in rows):
+    results = ResultsFile(given.out, COLUMNS)
+    if any(row["seed"] != str(given.seed) for row in read_rows(given.out)):
         parser.error(f"{given.out} holds another seed's results")
-    finished = {(row["space"], row["stream"], row["contender"]) for row in rows}
 
     def run_stream(space, stream):
         count, steps = (2, 20) if given.quick else (8, 100)
         # On a GPU a turn is the whole stream, since hpcnas overlaps its networks and JAX takes the memory.
         turns = [list(range(count))] if gpus else [[place] for place in range(count)]
-        contenders = [each for each in given.contenders if (space, stream, each) not in finished]
+        cell = {"space": space, "stream": stream, "seed": given.seed}
+        contenders = [each for each in given.contenders if not results.find(cell | {"contender": each})]
         placement, processes, rows = free.get(), {}, []
         for turn, contender in product(turns, contenders):
-            names = {"space": space, "stream": stream, "contender": contender, "seed": given.seed}
+            names = cell | {"contender": contender}
             if turn is turns[0]:
                 order = names | {"count": count, "steps": steps, "data": given.data}
                 order |= {"slots": placement.slots, "gpu": bool(gpus)}
@@ -99,8 +94,7 @@ def main():
             if turn is turns[-1]:
                 process.communicate()
         free.put(placement)
-        with given.out.open("ab") as file:
-            file.write(to_csv(rows, COLUMNS, header=False))
+        results.append(*rows)
         print("Finished:", space, stream, flush=True)
 
     with ThreadPoolExecutor(lanes) as threads:

@@ -1,15 +1,15 @@
 """The benchmark's CSV as Markdown tables."""
 
-import csv
 from collections import defaultdict
 from pathlib import Path
+
+from benchmarks.results_file import read_rows
 
 
 def tables(path: Path) -> str:
     cells = defaultdict(lambda: defaultdict(list))
-    with path.open() as file:
-        for row in csv.DictReader(file):
-            cells[row["space"], row["stream"]][row["contender"]].append(row)
+    for row in read_rows(path):
+        cells[row["space"], row["stream"]][row["contender"]].append(row)
     lines = [
         "| space | stream | contender | total s | against hpcnas | worst network | compile s | train s "
         "| validate s | step ms | share of matrix rate | accuracy |",

@@ -1,0 +1,30 @@
+"""The CSV to which a benchmark appends each result, so that it can be stopped and run again."""
+
+import csv
+from collections.abc import Sequence
+from pathlib import Path
+
+from hpcnas.runs.history import Record
+from hpcnas.runs.tables import to_csv
+
+
+def read_rows(path: Path) -> list[dict[str, str]]:
+    with path.open(newline="") as file:
+        return list(csv.DictReader(file))
+
+
+class ResultsFile:
+    def __init__(self, path: Path, columns: Sequence[str]) -> None:
+        self._path, self._columns = path, columns
+        if not path.exists():
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_bytes(to_csv([], columns))
+
+    def find(self, cell: Record) -> dict[str, str] | None:
+        """The first row that has all of the cell's values."""
+        texts = dict(zip(cell, *csv.reader([to_csv([cell], [*cell], header=False).decode()]), strict=True))
+        return next((row for row in read_rows(self._path) if texts.items() <= row.items()), None)
+
+    def append(self, *rows: Record) -> None:
+        with self._path.open("ab") as file:
+            file.write(to_csv(rows, self._columns, header=False))
