@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from pydantic_core import from_json
+
 from hpcnas.errors import InputError
 
 Event = dict[str, Any]
@@ -19,11 +21,18 @@ def read(path: Path) -> Iterator[Event]:
         for number, line in enumerate(file, 1):
             if line.endswith(b"\n") and line.strip():
                 try:
-                    yield json.loads(line)
+                    yield _parse(line)
                 except ValueError:
                     raise InputError(
                         f"line {number} of {path} is damaged: mend or delete that line"
                     ) from None
+
+
+def _parse(line: bytes) -> Event:
+    try:
+        return from_json(line)  # three times as fast, but it refuses a file's name that is not Unicode
+    except ValueError:
+        return json.loads(line)
 
 
 class Journal:
