@@ -7,6 +7,7 @@ from typing import NamedTuple
 from hpcnas.architecture import Task
 from hpcnas.architecture.spaces import Choices, Limits
 from hpcnas.architecture.spaces.default import DefaultSpace, usual_flops
+from hpcnas.architecture.spaces.stages import SOUND, Design
 from hpcnas.cluster.protocol import Key
 from hpcnas.runs.history import Record
 from hpcnas.search.coordinator import Coordinator
@@ -15,10 +16,11 @@ from hpcnas.training.job import Job
 from hpcnas.training.recipes import Recipe
 
 MIRROR = "flip(1)"
-_STEPS = 50
+_STEPS = 30
 _QUICK_STEP_S = 0.005  # a device this quick is probed again, for longer and with a network that loads it
 _QUICK_STEPS = 500
-_SMALL, _LARGE = 0.4, 12  # times the usual size
+# A design, and its size in usual ones. A shallow network compiles sooner, and learns in fewer steps.
+_SMALL, _LARGE = (Design((1,), 1.7), 0.3), (SOUND[0], 12)
 _MOST_SHARE = 0.04  # of the time
 _LATE_S = 30.0
 
@@ -55,27 +57,27 @@ def probe(coordinator: Coordinator, recipe: Recipe, time: float | None, augmenti
     def tolerated(probes: list[Record]) -> list[str] | None:
         return probes[0].get("tolerated", []) if augmenting else None
 
-    small = _train(coordinator, job, _SMALL)
+    small = _train(coordinator, job, *_SMALL)
     if not small:
         return Findings()
     error = 1 - small[0]["fitness"]
     if not time or _step_s(small) > _QUICK_STEP_S:
         return Findings(Speed(0, _step_s(small) / small[0]["flops"]), tolerated(small), error)
-    large = _train(coordinator, replace(job, steps=_QUICK_STEPS), _LARGE) or small
+    large = _train(coordinator, replace(job, steps=_QUICK_STEPS), *_LARGE) or small
     added_flops, added_s = large[0]["flops"] - small[0]["flops"], _step_s(large) - _step_s(small)
     flop_s = added_s / added_flops if min(added_flops, added_s) > 0 else _step_s(large) / large[0]["flops"]
     fixed_s = max(_step_s(large) - flop_s * large[0]["flops"], 0)
     return Findings(Speed(fixed_s, flop_s), tolerated(large), error)
 
 
-def _train(coordinator: Coordinator, job: Job, size: float) -> list[Record]:
-    """A network of about this many times the usual size. Against the clock, every device trains it."""
+def _train(coordinator: Coordinator, job: Job, design: Design, size: float) -> list[Record]:
+    """Against the clock, every device trains it."""
     history, task = coordinator.run.history, coordinator.task
     plain = Choices(lr=(job.recipe.lr,), flip=(0,), shift=(0,))
-    networks = DefaultSpace(task, Limits(flops=size * usual_flops(task), choices=plain)).sound()
-    if not networks:
+    network = DefaultSpace(task, Limits(flops=size * usual_flops(task), choices=plain)).widest(design)
+    if not network:
         return []
-    first, job = history.next_number("probe"), replace(job, architecture=str(networks[0]))
+    first, job = history.next_number("probe"), replace(job, architecture=str(network))
     trials = [
         Trial(Key("probe", first + each), job) for each in range(coordinator.devices if job.most_s else 1)
     ]

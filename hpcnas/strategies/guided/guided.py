@@ -1,5 +1,6 @@
 """Breeds candidates from the best networks, and proposes those of which the surrogate expects most."""
 
+import importlib
 import math
 from collections import deque
 from collections.abc import Iterable, Sequence
@@ -9,8 +10,8 @@ from random import Random
 from typing import Annotated, NamedTuple
 
 import numpy as np
+import scipy
 from pydantic import Field, PositiveInt
-from scipy.special import ndtr
 
 from hpcnas.architecture import Architecture
 from hpcnas.architecture.network import Cost
@@ -87,6 +88,10 @@ class Guided(Strategy):
         if not self._queue:  # nothing new was found: a fit for each of the tries that follow would be wasted
             self._queue.extend(self.space.sample(self.random) for _ in range(_SAMPLES))
         return self._queue.popleft()
+
+    def warm_up(self) -> None:
+        """SciPy loads a module at its first use, and the sound networks are proposed without it."""
+        importlib.import_module("scipy.special")
 
     def expect(self, architecture: Architecture) -> None:
         super().expect(architecture)
@@ -186,7 +191,7 @@ class Guided(Strategy):
         """The share of random networks that each outgrows, to a power that falls as results come in."""
         sizes = np.array([_size(self._cost(each)) for each in pool])
         power = 0 if self.seeks_front else self.size_prior / max(self._results + len(self.pending), _START)
-        return ndtr((sizes - self._usual.size) / self._usual.size_deviation) ** power
+        return scipy.special.ndtr((sizes - self._usual.size) / self._usual.size_deviation) ** power
 
     def _meets(self, architectures: list[Architecture], limits: list[float]) -> np.ndarray:
         return np.array([self._cost(each).params for each in architectures])[:, None] <= limits

@@ -1,7 +1,7 @@
 """A Gaussian process that predicts scores, and the improvement that it expects of a candidate."""
 
 import numpy as np
-from scipy.special import ndtr
+import scipy
 
 # Variances, as shares of that of the kernel's curved part. They are fixed: a few dozen results are too few
 # to fit them.
@@ -33,7 +33,7 @@ class Posterior:
         """By how much each candidate (a row) is expected to exceed each bar (a column)."""
         deviation = np.sqrt(self._amplitude * np.maximum(self._variance, 1e-9))[:, None]
         lead = (self.mean[:, None] - bars) / deviation
-        return deviation * (lead * ndtr(lead) + np.exp(-(lead**2) / 2) / np.sqrt(2 * np.pi))
+        return deviation * (lead * scipy.special.ndtr(lead) + np.exp(-(lead**2) / 2) / np.sqrt(2 * np.pi))
 
     def start(self, index: int) -> None:
         """Counts this candidate as running."""

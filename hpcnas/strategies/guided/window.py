@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import islice
 from typing import Any
 
-from scipy.special import ndtri
+import scipy
 
 from hpcnas.architecture import Architecture
 from hpcnas.strategies.strategy import Evaluation
@@ -67,4 +67,4 @@ def _normal_ranks(standings: dict[Architecture, Standing]) -> dict[Architecture,
     shares = [
         (bisect_left(order, each) + bisect_right(order, each)) / 2 / len(order) for each in standings.values()
     ]
-    return dict(zip(standings, ndtri(shares), strict=True))
+    return dict(zip(standings, scipy.special.ndtri(shares), strict=True))
