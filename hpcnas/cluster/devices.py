@@ -6,8 +6,9 @@ import socket
 import subprocess
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
-from hpcnas.cluster.protocol import Device
+Device = Literal["auto", "cpu", "gpu"]
 
 _GPU_SLOTS = 4  # a candidate fills a fraction of a GPU, and the others train while one compiles
 _GPU_MEMORY = 0.85

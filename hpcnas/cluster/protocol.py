@@ -4,10 +4,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, NamedTuple, Protocol
 
+from hpcnas.cluster.devices import Device
 from hpcnas.data import DataOptions
 from hpcnas.training.job import Job, Outcome
 
-Device = Literal["auto", "cpu", "gpu"]
 Purpose = Literal["probe", "search", "final", "test"]
 
 HEARTBEAT_S = 10.0

@@ -48,7 +48,14 @@ def decode(parts: list[Part], preprocessing: Preprocessing) -> Iterator[np.ndarr
             for chunk in preprocessing.convert_in_chunks(part.images):
                 yield from chunk
         else:
-            yield from in_parallel(partial(_read_batch, preprocessing), part.images)
+            yield from decode_files(part.images, preprocessing, excused=UnreadableImage)
+
+
+def decode_files(
+    files: list[str], preprocessing: Preprocessing, excused: type[InputError]
+) -> Iterator[np.ndarray | UnreadableImage]:
+    """A file that raises an `excused` error gives the reason in place of its pixels."""
+    return in_parallel(partial(_read_batch, preprocessing, excused), files)
 
 
 def progress(items: Iterator[T], total: int, title: str) -> Iterator[T]:
@@ -98,16 +105,18 @@ def _inspect_batch(files: list[str]) -> list[Facts | UnreadableImage]:
     return found
 
 
-def _read_batch(preprocessing: Preprocessing, files: list[str]) -> list[np.ndarray | UnreadableImage]:
+def _read_batch(
+    preprocessing: Preprocessing, excused: type[InputError], files: list[str]
+) -> list[np.ndarray | UnreadableImage]:
     found: list[np.ndarray | UnreadableImage] = []
     for file in files:
         try:
-            found.append(pictures.read(file, preprocessing.shape, preprocessing.value_range))
-        except UnreadableImage as error:
+            found.append(preprocessing.read_file(file))
+        except excused as error:
             found.append(_bare(error))
     return found
 
 
-def _bare(error: UnreadableImage) -> UnreadableImage:
+def _bare(error: InputError) -> UnreadableImage:
     """Without the traceback, which would keep the half-read image in memory."""
     return UnreadableImage(str(error))

@@ -1,6 +1,6 @@
 """How images become the network's input, both in training and with a saved model."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -28,12 +28,11 @@ class Preprocessing:
     def shape(self) -> tuple[int, int, int]:
         return self.height, self.width, self.channels
 
-    def read_files(self, paths: Iterable[str | Path]) -> np.ndarray:
-        """Image files as uint8 [n, H, W, C]. Raises InputError, naming the file, if one is unreadable."""
+    def read_file(self, path: str | Path) -> np.ndarray:
+        """As uint8 [H, W, C]. Raises InputError, naming the file, if it is unreadable."""
         from hpcnas.data import pictures
 
-        images = [pictures.read(path, self.shape, self.value_range) for path in paths]
-        return np.array(images, np.uint8).reshape(-1, *self.shape)
+        return pictures.read(path, self.shape, self.value_range)
 
     def convert_arrays(self, array: ArrayLike) -> np.ndarray:
         """A batch of images, or a single one, in any layout and size, as uint8 [n, H, W, C]."""

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable, Iterator
-from functools import cached_property, partial
+from functools import cached_property
 from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
@@ -14,8 +14,7 @@ from safetensors.numpy import load_file
 
 from hpcnas.architecture import Task, parse
 from hpcnas.atomic import write_atomically
-from hpcnas.data import Preprocessing, find_images
-from hpcnas.data.parallel import in_parallel
+from hpcnas.data import find_images
 from hpcnas.errors import InputError
 from hpcnas.runs.saved_model import WEIGHTS, ModelCard, read_card
 
@@ -84,13 +83,16 @@ class Model:
         return self.card.preprocessing.convert_arrays(images)
 
     def _predictions(self, files: list[str]) -> Iterator[Prediction]:
-        decoded = zip(files, in_parallel(partial(_read, self.card.preprocessing), files), strict=True)
+        from hpcnas.data.decode import decode_files
+
+        # Unlike in a data set, a file over the limits stops nothing.
+        decoded = zip(files, decode_files(files, self.card.preprocessing, excused=InputError), strict=True)
         while batch := list(islice(decoded, self._runner.batch)):
-            pixels = np.array([image for _, image in batch if not isinstance(image, str)])
+            pixels = np.array([image for _, image in batch if isinstance(image, np.ndarray)])
             answers = (row for rows in self._runner.probabilities(pixels) for row in rows)
             for file, image in batch:
-                if isinstance(image, str):
-                    yield Prediction(file, None, None, image)
+                if isinstance(image, InputError):
+                    yield Prediction(file, None, None, str(image))
                 else:
                     row = next(answers)
                     yield Prediction(file, self.class_names[row.argmax()], float(row.max()))
@@ -105,14 +107,3 @@ def load(folder: str | Path) -> Model:
         return Model(read_card(folder), load_file(folder / WEIGHTS))
     except (OSError, SafetensorError, KeyError, TypeError) as error:
         raise InputError(f"the model in {folder} is damaged or incomplete: {error}") from None
-
-
-def _read(preprocessing: Preprocessing, files: list[str]) -> list[np.ndarray | str]:
-    """Each file's pixels, or why it has none. Unlike in a data set, one over the limits stops nothing."""
-    found: list[np.ndarray | str] = []
-    for file in files:
-        try:
-            found.append(preprocessing.read_files([file])[0])
-        except InputError as error:
-            found.append(str(error))
-    return found

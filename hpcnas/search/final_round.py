@@ -85,6 +85,10 @@ class FullTrainings(Listed):
         super().tell(records)
         self._left[:0] = map(self._trial, self._reserves())
 
+    def _note(self, records: list[Record]) -> None:
+        """A baseline is no stand-in for a finalist."""
+        super()._note([each for each in records if each["role"] != "baseline"])
+
     def _trial(self, entry: Record) -> Trial:
         weights = str(self._run.weights_of(entry["trial"]))
         job = replace(self._job, architecture=entry["architecture"], seed=entry["seed"], weights=weights)

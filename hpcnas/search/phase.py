@@ -61,6 +61,5 @@ class Listed(Phase):
         self._note(records)
 
     def _note(self, records: list[Record]) -> None:
-        # A baseline is no stand-in for a finalist.
-        if any(each["status"] == "ok" and each.get("role") != "baseline" for each in records):
+        if any(each["status"] == "ok" for each in records):
             self._any_success, self.wait_until = True, self._latest

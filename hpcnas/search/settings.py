@@ -12,6 +12,7 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 from hpcnas.architecture import parse
 from hpcnas.architecture.spaces import SPACES, Choices
 from hpcnas.architecture.text import read_number
+from hpcnas.cluster.devices import Device
 from hpcnas.durations import parse_duration
 from hpcnas.errors import InputError
 from hpcnas.strategies import STRATEGIES
@@ -102,7 +103,7 @@ class Settings(BaseModel):
     epochs: Epochs | None = _setting("length of a full training")
     batch: Count | None = _setting("images in a training step")
     seed: Seed = _setting("seeds the search and the weights", 0)
-    device: Literal["auto", "cpu", "gpu"] = _setting("auto takes GPUs wherever there are any", "auto")
+    device: Device = _setting("auto takes GPUs wherever there are any", "auto")
     workers: Count | None = _setting("without mpirun: how many; by default one for each GPU or core")
     slots: Count | None = _setting("networks that a worker trains at once; by default 4 on a GPU, 1 on a CPU")
     hang_time: Seconds = _setting("end a training that makes no progress for this long", 600.0)

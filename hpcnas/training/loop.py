@@ -110,19 +110,26 @@ class _Work:
             self._score(test, answers), confusion=inference.confusion(self.data.labels[test], answers)
         )
 
+    def _splits(self) -> list[tuple[np.ndarray, np.ndarray]]:
+        """The training and validation images of each fold."""
+        data, recipe = self.data, self.recipe
+        if recipe.folds > 1:
+            return data.folds(recipe.folds)
+        if recipe.train_on_val:
+            return [(np.concatenate([data.train, data.val]), data.val[:0])]
+        # A data set's own validation split can take longer to score than a candidate takes to train.
+        whole = self.job.is_full or data.options.val_size
+        return [(data.train, data.val if whole else _some(data.val, MOST_VAL))]
+
     def _fit_folds(self) -> Outcome:
         data, recipe = self.data, self.recipe
         with self._timing("compile_s"):
             plan = next(ordered_plans(data.train, data.shape, recipe.batch, recipe))
             blank = self._step(plan, np.ones(len(data.class_names)), 0, 0)
             self.learner.compile(self.trainer.feed, self.scaling, blank)
-        if recipe.train_on_val and recipe.folds == 1:
-            return self._fit(np.concatenate([data.train, data.val]), data.val[:0])
-        if recipe.folds == 1:
-            # A data set's own validation split can take longer to score than a candidate takes to train.
-            whole = self.job.is_full or data.options.val_size
-            return self._fit(data.train, data.val if whole else _some(data.val, MOST_VAL))
-        folds = [self._fit(train, val) for train, val in data.folds(recipe.folds)]
+        folds = [self._fit(train, val) for train, val in self._splits()]
+        if len(folds) == 1:
+            return folds[0]
         means = {
             name: np.mean([getattr(fold, name) for fold in folds]) for name in ("fitness", "accuracy", "loss")
         }

@@ -76,7 +76,7 @@ def test_resizing_arrays_and_files_agrees(tmp_path, noise, save):
     images = noise(30, 20, 16, 3)
     data = from_arrays(images, LABELS, options=DataOptions(image_size=(10, 6)))
     assert data.images.shape == (30, 10, 6, 3)
-    assert_array_equal(data.preprocessing.read_files([save(tmp_path / "a.png", images[4])]), data.images[4:5])
+    assert_array_equal(data.preprocessing.read_file(save(tmp_path / "a.png", images[4])), data.images[4])
     assert_array_equal(data.preprocessing.convert_arrays(images[4]), data.images[4:5])
 
 

@@ -96,7 +96,7 @@ def test_twelve_bits_in_sixteen_keep_their_levels(tmp_path, save):
     assert [int(image.max()) for image in data.images] == [255, 127, 85, 64, 51, 42]
     saved = Preprocessing(**json.loads(json.dumps(asdict(data.preprocessing))))
     assert saved == data.preprocessing == Preprocessing(64, 64, 1, (0, 4095))
-    assert_array_equal(saved.read_files(files[4:]), data.images[4:])
+    assert_array_equal([*map(saved.read_file, files[4:])], data.images[4:])
 
 
 def test_photographs_shrink_and_new_files_are_treated_alike(tmp_path, save, noise):
@@ -107,7 +107,7 @@ def test_photographs_shrink_and_new_files_are_treated_alike(tmp_path, save, nois
     data = prepare(tmp_path)
     assert data.shape == (111, 83, 3)
     assert "--image-size" in data.notes[0]
-    assert_array_equal(data.preprocessing.read_files(find_images(tmp_path)), data.images)
+    assert_array_equal([*map(data.preprocessing.read_file, find_images(tmp_path))], data.images)
     assert prepare(tmp_path, DataOptions(image_size=(20, 30))).shape == (20, 30, 3)
 
 
@@ -126,7 +126,7 @@ def test_what_is_left_out_is_listed(tmp_path, class_folders, save, noise):
     assert "Unreadable images left out: 3" in data.notes[0]
     assert all(name in summarise(data) for name in [*bad, "phone.heic", "loose.png"])
     with pytest.raises(InputError, match=r"cut\.png"):
-        data.preprocessing.read_files([tmp_path / "cat" / "cut.png"])
+        data.preprocessing.read_file(tmp_path / "cat" / "cut.png")
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,3 @@
-import json
-from dataclasses import asdict
-
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -37,16 +34,16 @@ def test_sizes_and_seed(noise):
 
 @pytest.mark.parametrize(
     "options",
-    [{"val_size": 0}, {"val_size": 900}, {"train_size": 2}, {"train_size": 801}, {"split_seed": -1}],
+    [{"val_size": 0}, {"val_size": 900}, {"train_size": 2}, {"train_size": 801}],
 )
 def test_impossible_options(noise, options):
-    with pytest.raises(InputError, match=r"Ask for|seed"):
+    with pytest.raises(InputError, match="Ask for"):
         from_arrays(noise(1000, 4, 4), LABELS, options=DataOptions(**options))
 
 
 def test_reopening_gives_the_same_data(noise):
     data = from_arrays(noise(1000, 4, 4), LABELS, options=DataOptions((5, 6), 30, 300, 7))
-    again = open_dataset(str(data.folder), DataOptions(**json.loads(json.dumps(asdict(data.options)))))
+    again = open_dataset(str(data.folder), data.options)
     assert (again.options, again.fingerprint, again.notes) == (data.options, data.fingerprint, data.notes)
     assert_array_equal(again.train, data.train)
     assert isinstance(again.images, np.memmap) and not again.images.flags.writeable

@@ -71,6 +71,6 @@ def test_from_a_messy_folder_through_search_report_predict_and_onnx():
     command("export", "run/best", "--onnx", "model.onnx")
     session = onnxruntime.InferenceSession("model.onnx")
     names = json.loads(session.get_modelmeta().custom_metadata_map["class_names"])
-    images = hpcnas.load("run").card.preprocessing.read_files(files)
+    images = np.array([*map(hpcnas.load("run").card.preprocessing.read_file, files)])
     (probabilities,) = session.run(["probabilities"], {"images": images})
     assert tuple(names[answer] for answer in probabilities.argmax(1)) == labels
