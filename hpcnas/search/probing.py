@@ -86,4 +86,5 @@ def _train(coordinator: Coordinator, job: Job, design: Design, size: float) -> l
 
 
 def _step_s(probes: list[Record]) -> float:
-    return median(each["train_s"] / each["steps"] for each in probes)
+    """A trainer of the user's own may not time its steps."""
+    return median(each["step_s"] or each["train_s"] / each["steps"] for each in probes)

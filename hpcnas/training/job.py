@@ -51,6 +51,7 @@ class Outcome:
     compile_s: float = 0.0
     train_s: float = 0.0
     validate_s: float = 0.0
+    step_s: float | None = None  # the median of the last steps, which a slow start or a stall does not move
     message: str = ""
     tolerated: list[str] = field(default_factory=list)  # those of the job's augmentations that do no harm
     curve: list[list[float | None]] = field(default_factory=list)  # epoch, training loss, validation accuracy

@@ -12,6 +12,7 @@ from ctypes import CDLL
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from statistics import median
 
 import jax
 import numpy as np
@@ -32,6 +33,7 @@ from hpcnas.training.tolerance import tolerated
 
 CHECKPOINT_EVERY_S = 30.0
 _STEPS_FOR_LOSS = 32
+_TIMED_CALLS = 32
 _UNEVEN_STEPS = 10  # the first ones say little about the speed of the rest
 _LEAST_TRAINING_S = 2.0  # even when the time is up: an untrained network is of no use
 _TRIM_EVERY = 10  # jobs
@@ -90,6 +92,7 @@ class _Work:
         self.started = time.monotonic()
         self.seconds: dict[str, float] = defaultdict(float)
         self.steps_done, self.evened, self.progress = 0, (self.started, 0), 0.0
+        self.step_times: deque[float] = deque(maxlen=_TIMED_CALLS)
 
     def carry_out(self) -> Outcome:
         job, data = self.job, self.data
@@ -151,7 +154,9 @@ class _Work:
         if file := job.weights or job.keep:
             write_atomically(Path(file), save(weights))
         curve = [*position.curve, [epochs, loss, outcome.accuracy]] if job.is_full else []
-        return replace(outcome, loss=loss, steps=steps, epochs=epochs, curve=curve)
+        return replace(
+            outcome, loss=loss, steps=steps, epochs=epochs, curve=curve, step_s=median(self.step_times)
+        )
 
     def _train(self, train: np.ndarray, val: np.ndarray) -> tuple[checkpoint.Position, float]:
         job, learner, at_once = self.job, self.learner, self.trainer.backend.steps_a_call
@@ -163,7 +168,7 @@ class _Work:
             train, self.data.shape, self.recipe, job.seed, job.steps_before + position.step
         )
         losses: deque[jax.Array] = deque(maxlen=math.ceil(_STEPS_FOR_LOSS / at_once))
-        began = last_saved = time.monotonic()
+        began = last_saved = now = time.monotonic()
         first_progress, scoring_s = position.progress, 0.0
         left_s = math.inf if job.hurry_s is None else self.started + job.hurry_s - began
         most_s = (job.most_s or math.inf) * (1 - first_progress)
@@ -175,7 +180,8 @@ class _Work:
             if len(losses) > 1:  # waiting for the call before keeps the clock honest, and a GPU busy
                 _finite([losses[-2]], position.step)
             position.step += len(steps)
-            now = time.monotonic()
+            before, now = now, time.monotonic()
+            self.step_times.append((now - before) / len(steps))
             allowed_s = min(max(left_s - scoring_s, _LEAST_TRAINING_S), most_s)
             by_clock = first_progress + (1 - first_progress) * (now - began) / allowed_s
             position.progress = max(position.progress, position.step / job.steps, by_clock)

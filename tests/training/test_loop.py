@@ -3,7 +3,8 @@ import os
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from itertools import islice
+from itertools import chain, islice, repeat
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -72,6 +73,13 @@ def test_failures_are_outcomes(trainer):
 def test_a_hurried_training_ends_its_schedule_early(trainer):
     outcome = trainer.run(Job(NETWORK, RECIPE, 10**9, most_s=1.0))
     assert outcome.status == "ok" and outcome.steps < 10**6
+
+
+def test_a_slow_start_and_a_stall_do_not_count_as_the_speed(trainer, monkeypatch):
+    delays, passed = chain([9, 3, 0.5, 0.5, 20], repeat(0.5)), []
+    monkeypatch.setattr(loop, "time", SimpleNamespace(monotonic=lambda: sum(passed)))
+    outcome = trainer.run(Job(NETWORK, RECIPE, 12), lambda _: passed.append(next(delays)))
+    assert (outcome.step_s, outcome.train_s) == (0.5, 36.5)
 
 
 def test_a_stopped_training_goes_on_to_the_same_weights(trainer, tmp_path, monkeypatch):
