@@ -1,4 +1,4 @@
-"""The weight decay and augmentation that suit the data and the length of the full training.
+"""The rates, weight decay and augmentation that suit the data and the length of the full training.
 
 A short trial sees what regularisation costs, but not what it gains. So it chooses only among these.
 """
@@ -12,6 +12,7 @@ from hpcnas.training.recipes import Recipe
 
 _USUAL_IMAGES = 50_000  # for which a recipe's weight decay is meant
 _MOST_DOUBLINGS = 3
+_LONG_STEPS = 10_000  # a higher rate wins short trials, but harms a training this long
 # A shorter training has too little overfitting for these to cure.
 _EPOCHS_FOR_SHIFTS = (3, 10, 40)
 _EPOCHS_FOR_CUTOUT = 40
@@ -26,7 +27,9 @@ def learning_choices(
 ) -> dict[str, list]:
     # An epoch of fewer images has fewer steps in which to forget them.
     doublings = min(max(round(math.log2(_USUAL_IMAGES / images) / 2), 0), _MOST_DOUBLINGS)
-    choices: dict[str, list] = {"lr": [*around(recipe.lr)], "wd": [*around(recipe.wd * 2**doublings)]}
+    is_long = recipe.steps(epochs, images) >= _LONG_STEPS
+    rates = [each for each in around(recipe.lr) if each <= recipe.lr or not is_long]
+    choices: dict[str, list] = {"lr": rates, "wd": [*around(recipe.wd * 2**doublings)]}
     if found.tolerated is None:
         return choices
     sizes = [0, *shifts(space.task)]

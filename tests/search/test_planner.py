@@ -37,6 +37,18 @@ def test_a_larger_budget_buys_larger_networks_and_more_search(search, tmp_path):
     assert ["mostly to the final training" in summarise(run) for run in runs] == [True, False]
 
 
+def test_a_cold_start_does_not_shrink_the_networks(search, tmp_path):
+    def cold(job):
+        warm = modelled(job, 1e7)
+        return replace(warm, train_s=warm.train_s + 10, step_s=warm.train_s / max(warm.steps, 1))
+
+    limits = [
+        search(2, pretend, batch=8, time="1h", out=str(tmp_path / name)).history.budget["plan"]["max_flops"]
+        for name, pretend in {"warm": lambda job: modelled(job, 1e7), "cold": cold}.items()
+    ]
+    assert limits[0] == limits[1]
+
+
 def test_tolerated_augmentation_is_used_and_any_other_has_to_earn_its_place(search, tmp_path):
     used = networks(search(2, tolerating("flip(1)", "shift(1)"), trials=30, epochs=50))
     assert {(each.learning.flip, each.learning.shift) for each in used} == {(0.5, 1)}
@@ -113,3 +125,9 @@ def test_regularisation_grows_with_the_danger_of_overfitting(images, epochs, lar
     choices = learning_choices(RECIPES["default"], DefaultSpace(Task((32, 32, 3), 10)), images, epochs, found)
     first = {name: values[0] for name, values in choices.items()}
     assert first == parse(expected + " lr(0.01) flip(0)").learning.chosen()
+
+
+@pytest.mark.parametrize(("epochs", "rates"), [(15, [0.01, 0.005, 0.02]), (40, [0.01, 0.005])])
+def test_short_trials_cannot_raise_the_rate_of_a_long_training(epochs, rates):
+    space = DefaultSpace(Task((32, 32, 3), 10))
+    assert learning_choices(RECIPES["default"], space, 45_000, epochs, Findings())["lr"] == rates
