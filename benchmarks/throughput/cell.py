@@ -27,7 +27,7 @@ def measure(train, architecture, steps):
     def stepped(wait, number=None):
         nonlocal done
         done = number or done + 1
-        if done in (warm, steps):
+        if done in (warm, steps) and done not in marks:  # scoring repeats the last report, to show life
             wait()
             marks[done] = time.perf_counter()
 
