@@ -22,12 +22,12 @@ from scipy.stats import spearmanr
 from benchmarks.results_file import ResultsFile, read_rows
 from hpcnas import data
 from hpcnas.architecture import Architecture
-from hpcnas.architecture.spaces import Choices, Limits
-from hpcnas.architecture.spaces.default import DefaultSpace
 from hpcnas.cluster.devices import own_cores, place
 from hpcnas.search.ladder import FACTOR
 from hpcnas.search.opening import task_of
 from hpcnas.search.plan import LEAST_STEPS
+from hpcnas.spaces import Choices, Limits
+from hpcnas.spaces.default import DefaultSpace
 from hpcnas.training.job import Job
 from hpcnas.training.recipes import RECIPES
 

@@ -4,8 +4,8 @@ import csv
 from collections.abc import Sequence
 from pathlib import Path
 
+from hpcnas.csv_text import to_csv
 from hpcnas.runs.history import Record
-from hpcnas.runs.tables import to_csv
 
 
 def read_rows(path: Path) -> list[dict[str, str]]:

@@ -6,7 +6,7 @@ from random import Random
 from statistics import mean
 
 from benchmarks.agents.rewards import accuracy, make, search
-from hpcnas.architecture.spaces import Limits
+from hpcnas.spaces import Limits
 from hpcnas.strategies import Evaluation
 
 AGENTS = ("q-lstm", "q-mlp", "q-linear")

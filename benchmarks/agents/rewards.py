@@ -6,7 +6,7 @@ from random import Random
 from hpcnas import strategies
 from hpcnas.architecture import Task
 from hpcnas.architecture.layers import BatchNorm, Conv, Dense, Pool
-from hpcnas.architecture.spaces import SPACES, Limits
+from hpcnas.spaces import SPACES, Limits
 from hpcnas.strategies import Evaluation
 
 TASK = Task((32, 32, 3), 10)

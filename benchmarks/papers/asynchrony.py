@@ -24,8 +24,8 @@ from scipy.optimize import nnls
 from benchmarks.results_file import read_rows
 from benchmarks.sleeping import SAMPLE, TRAINER
 from hpcnas.architecture import parse
+from hpcnas.csv_text import to_csv
 from hpcnas.runs.folder import Run
-from hpcnas.runs.tables import to_csv
 
 WORKERS = 5
 TRIALS = {"evolution-sync": 100, "evolution": 300}  # enough to outlast the synchronous run

@@ -16,9 +16,10 @@ import matplotlib.pyplot as plt
 from matplotlib.ticker import MaxNLocator
 
 from hpcnas.atomic import write_atomically
+from hpcnas.csv_text import to_csv
 from hpcnas.runs.folder import Run, read_about
 from hpcnas.runs.history import Record, best_first
-from hpcnas.runs.tables import summary_rows, to_csv
+from hpcnas.runs.tables import summary_rows
 
 AGENTS = ("q-lstm", "random", "q-mlp", "q-linear")
 FIGURE_3_LAYERS = 8

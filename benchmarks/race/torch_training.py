@@ -34,8 +34,8 @@ def load_split(data: Dataset, indices: np.ndarray) -> Split:
     """Shuffled, so that its first images are a fair sample. In NumPy, since OpenMP would not survive fork."""
     indices = np.random.default_rng(0).permutation(indices)
     x = data.images[indices].astype(np.float32)
-    x -= np.float32(data.mean)
-    x /= np.float32(data.std)
+    x -= np.float32(data.scaling().mean)
+    x /= np.float32(data.scaling().std)
     return Split(torch.from_numpy(x), torch.from_numpy(data.labels[indices].astype(np.int64)))
 
 

@@ -12,9 +12,9 @@ import numpy as np
 from hpcnas.architecture import Architecture, Task
 from hpcnas.architecture.layers import Layer
 from hpcnas.architecture.network import Cost
-from hpcnas.architecture.spaces import Space
-from hpcnas.architecture.spaces.space import Prefix
 from hpcnas.errors import InputError
+from hpcnas.spaces import Space
+from hpcnas.spaces.space import Prefix
 
 
 class Grid:

@@ -18,8 +18,8 @@ from benchmarks.results_file import ResultsFile, read_rows
 from benchmarks.throughput.cell import CONTENDERS
 from benchmarks.throughput.table import tables
 from benchmarks.throughput.workload import STREAMS
-from hpcnas.architecture.spaces import SPACES
 from hpcnas.cluster.devices import own_cores, place, visible_gpus
+from hpcnas.spaces import SPACES
 
 COLUMNS = (
     *("space", "stream", "contender", "seed", "architecture", "total_s", "compile_s", "train_s"),

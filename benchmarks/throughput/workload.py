@@ -8,8 +8,9 @@ from random import Random
 import numpy as np
 
 from hpcnas.architecture import Architecture, Task
-from hpcnas.architecture.spaces import SPACES
 from hpcnas.data import Dataset
+from hpcnas.data.scaling import scale
+from hpcnas.spaces import SPACES
 from hpcnas.training.recipes import MUON_RMS, Recipe
 
 STREAMS = ("random", "lineage")
@@ -35,11 +36,11 @@ class Images:
     """Scaled once to float32, outside the clock, so that a peer's step only has to slice them."""
 
     def __init__(self, data: Dataset, recipe: Recipe, steps: int) -> None:
-        mean, std = np.float32(recipe.pixel_scale(data.mean, data.std))
+        scaling = data.scaling(recipe.standardise).constants()
         train = np.resize(np.random.default_rng(0).permutation(data.train), steps * recipe.batch)
         self.task = Task(data.shape, len(data.class_names))
-        self.x, self.y = (data.images[train] - mean) / std, data.labels[train]
-        self.val_x, self.val_y = (data.images[data.val] - mean) / std, data.labels[data.val]
+        self.x, self.y = scale(data.images[train], scaling), data.labels[train]
+        self.val_x, self.val_y = scale(data.images[data.val], scaling), data.labels[data.val]
 
 
 def slices(length: int, batch: int) -> Iterator[slice]:

@@ -7,9 +7,10 @@ from pathlib import Path
 
 import numpy as np
 
-from hpcnas.data import checks, splits, store
+from hpcnas.data import checks, scaling, splits, store
 from hpcnas.data.options import DataOptions
 from hpcnas.data.preprocessing import Preprocessing
+from hpcnas.data.scaling import Scaling
 from hpcnas.errors import InputError
 
 
@@ -29,9 +30,7 @@ class Dataset:
     val: np.ndarray = field(repr=False)
     test: np.ndarray = field(repr=False)
     class_names: tuple[str, ...]
-    mean: tuple[float, ...]
-    """Of each channel of the training images, from 0 to 255, as is `std`."""
-    std: tuple[float, ...]
+    standard_scaling: Scaling
     fingerprint: str
     """A hash of the decoded images, their labels and the splits."""
     imbalanced: bool
@@ -42,6 +41,10 @@ class Dataset:
     @property
     def shape(self) -> tuple[int, int, int]:
         return self.preprocessing.shape
+
+    def scaling(self, standardise: bool = True) -> Scaling:
+        """Returns the scale of the network's input: standardised by channel, or else from 0 to 1."""
+        return self.standard_scaling if standardise else self.standard_scaling.unstandardised()
 
     def folds(self, k: int) -> list[tuple[np.ndarray, np.ndarray]]:
         """Training and validation indices for each of k folds of `train` and `val` together."""
@@ -63,9 +66,7 @@ def open_dataset(folder: str | Path, options: DataOptions = DataOptions()) -> Da
     for array in (labels, groups, *chosen):
         array.flags.writeable = False
 
-    mean = records["mean"][train].mean(axis=0)
-    variance = records["mean_square"][train].mean(axis=0) - mean**2
-    std = np.sqrt(np.where(variance > 1e-6, variance, 1))  # a constant channel must not divide by zero
+    fitted = scaling.fit(images, records, train, about.preprocessing)
 
     fingerprint = hashlib.sha256(json.dumps([images.shape, about.class_names, len(train), len(val)]).encode())
     for array in (records["hash"], labels, groups, *chosen):
@@ -82,10 +83,9 @@ def open_dataset(folder: str | Path, options: DataOptions = DataOptions()) -> Da
         val=val,
         test=test,
         class_names=about.class_names,
-        mean=tuple(mean.tolist()),
-        std=tuple(std.tolist()),
+        standard_scaling=fitted.scaling,
         fingerprint=fingerprint.hexdigest()[:16],
         imbalanced=checks.is_imbalanced(labels, chosen),
-        preprocessing=about.preprocessing,
-        notes=(*left_out, *about.notes, *checks.notes(records, chosen, about.class_names)),
+        preprocessing=fitted.preprocessing,
+        notes=(*left_out, *about.notes, *fitted.notes, *checks.notes(records, chosen, about.class_names)),
     )

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from typing import Literal
 
 from hpcnas.data import limits
 
@@ -15,6 +16,14 @@ class DataOptions:
     train_size: int | None = None
     """Use only this many training images."""
     split_seed: int = 0
+    test_size: int | None = None
+    """Number of test images. Default: the data's own split, else a tenth up to 10,000."""
+    channel_axis: Literal["first", "last"] | None = None
+    """Where an array of images has its channels. Default: told from its shape."""
+    trained_on: str | None = None
+    """A saved model's record of its training images, which must stay out of the splits that are drawn."""
+    format: int = 2
+    """A run of format 1 is continued on images that are decoded and split as they were for it."""
 
     def __post_init__(self) -> None:
         if self.image_size:

@@ -15,7 +15,7 @@ from pathlib import Path
 
 import numpy as np
 
-from hpcnas.data import labels, limits
+from hpcnas.data import duplicates, labels, limits, origins
 from hpcnas.data.contents import SPLITS, Contents
 from hpcnas.data.preprocessing import Preprocessing
 from hpcnas.errors import InputError
@@ -94,6 +94,8 @@ def write(folder: Path, name: str, contents: Contents, image_size: tuple[int, in
     np.save(folder / "records.npy", records)
     (folder / UNREADABLE).write_text("".join(unreadable.values()), "utf-8", "backslashreplace")
     (folder / "about.json").write_text(json.dumps(asdict(about), indent=1))
+    origins.write(folder, parts, unreadable)
+    duplicates.write(folder, read(folder)[2], records)
 
 
 def _record_type(channels: int) -> np.dtype:

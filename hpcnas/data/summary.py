@@ -21,8 +21,8 @@ def summarise(dataset: Dataset) -> str:
         [f"Note: {note}" for note in dataset.notes],
         _first(unreadable, "unreadable images"),
         [
-            "Mean         " + " ".join(f"{value:.1f}" for value in dataset.mean),
-            "Deviation    " + " ".join(f"{value:.1f}" for value in dataset.std),
+            "Mean         " + " ".join(f"{value:.1f}" for value in dataset.scaling().mean),
+            "Deviation    " + " ".join(f"{value:.1f}" for value in dataset.scaling().std),
             f"Fingerprint  {dataset.fingerprint}",
             f"Cache        {dataset.folder}",
         ],

@@ -16,7 +16,8 @@ from hpcnas.architecture import Task, parse
 from hpcnas.atomic import write_atomically
 from hpcnas.data import find_images
 from hpcnas.errors import InputError
-from hpcnas.runs.saved_model import WEIGHTS, ModelCard, read_card
+from hpcnas.runs.model_card import ModelCard
+from hpcnas.runs.saved_model import WEIGHTS, read_card
 
 if TYPE_CHECKING:
     from hpcnas.model.runner import Runner

@@ -1,7 +1,6 @@
 """The chain of operations that Flax computes, as an ONNX graph that also scales the pixels."""
 
 import json
-from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -9,8 +8,8 @@ from onnx import ModelProto, NodeProto, TensorProto, helper, numpy_helper
 
 from hpcnas import __version__
 from hpcnas.errors import InputError
+from hpcnas.model.onnx_input import SCALED, onnx_input
 from hpcnas.training import operations as ops
-from hpcnas.training.batches import scaling_for
 from hpcnas.training.kernels.normalisation import EPSILON
 from hpcnas.training.kernels.windows import Window
 from hpcnas.training.lowering import Link, lower
@@ -30,12 +29,6 @@ _ACTIVATIONS: dict[str, tuple[str, dict[str, float]]] = {
     "linear": ("Identity", {}),
 }
 
-_USAGE = (
-    "Input `images`: uint8 [batch, {}, {}, {}] (height, width, channels), from 0 to 255. "
-    "Scaling is built in. Stretch other sizes bilinearly. "
-    "Output `probabilities`: in the order of the metadata's `class_names`."
-)
-
 
 class _Graph:
     """Grows by one node at a time, each fed by the one before. ONNX's maps are [N, C, H, W]."""
@@ -43,7 +36,7 @@ class _Graph:
     def __init__(self, sides: tuple[int, ...]) -> None:
         self.nodes: list[NodeProto] = []
         self.constants: list[TensorProto] = []
-        self.last = "images"
+        self.last = SCALED
         self.sides = sides  # the height and width of the last value; none once it is flat
 
     def add(self, kind: str, *inputs: str | np.ndarray, output: str = "", **attributes: Any) -> None:
@@ -72,10 +65,6 @@ def to_onnx(model: "Model") -> ModelProto:
     if sum(weight.nbytes for weight in model.weights.values()) > _MOST_BYTES:
         raise InputError("the weights are larger than the 2 GB that an ONNX file can hold")
     graph = _Graph(model.task.shape[:2])
-    mean, inverse_std = scaling_for(model.card.mean, model.card.std)
-    graph.add("Cast", to=TensorProto.FLOAT)
-    graph.add("Sub", mean)
-    graph.add("Mul", inverse_std)
     graph.add("Transpose", perm=[0, 3, 1, 2])
     skipped = graph.last
     for link in lower(model.architecture, model.task):
@@ -121,17 +110,21 @@ def _translate(link: Link, weights: dict[str, np.ndarray], graph: _Graph) -> Non
 
 
 def _package(graph: _Graph, model: "Model") -> ModelProto:
-    images = helper.make_tensor_value_info("images", TensorProto.UINT8, ["batch", *model.task.shape])
+    start = onnx_input(model.card)
     outputs = [
         helper.make_tensor_value_info(name, TensorProto.FLOAT, ["batch", model.task.classes])
         for name in ("probabilities", "logits")
     ]
     packaged = helper.make_model_gen_version(
-        helper.make_graph(graph.nodes, "hpcnas", [images], outputs, graph.constants),
+        helper.make_graph(
+            start.nodes + graph.nodes, "hpcnas", [start.images], outputs, start.constants + graph.constants
+        ),
         opset_imports=[helper.make_opsetid("", _OPSET)],
         producer_name="hpcnas",
         producer_version=__version__,
-        doc_string=_USAGE.format(*model.task.shape),
+        doc_string=f"{start.usage} Output `probabilities`: in the order of the metadata's `class_names`.",
     )
-    helper.set_model_props(packaged, {name: json.dumps(value) for name, value in asdict(model.card).items()})
+    helper.set_model_props(
+        packaged, {name: json.dumps(value) for name, value in model.card.to_json().items()}
+    )
     return packaged

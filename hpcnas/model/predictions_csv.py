@@ -4,9 +4,9 @@ import os
 import sys
 from collections.abc import Iterable
 
+from hpcnas.csv_text import to_csv
 from hpcnas.errors import InputError
 from hpcnas.model.model import Prediction
-from hpcnas.runs.tables import to_csv
 
 _COLUMNS = ("file", "label", "confidence")
 

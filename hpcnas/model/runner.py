@@ -10,7 +10,7 @@ import numpy as np
 from hpcnas.errors import InputError
 from hpcnas.training import inference
 from hpcnas.training.backend import detect
-from hpcnas.training.batches import Feed, scaling_for
+from hpcnas.training.batches import Feed
 from hpcnas.training.network import Network
 
 if TYPE_CHECKING:
@@ -31,7 +31,7 @@ class Runner:
             if name not in model.weights or model.weights[name].shape != expected.shape:
                 raise InputError(f"the saved weights are not those of the saved architecture: see {name}")
         self._weights = jax.device_put(model.weights)
-        self._scaling = scaling_for(model.card.mean, model.card.std)
+        self._scaling = model.card.scaling.constants()
 
     def probabilities(self, pixels: np.ndarray) -> Iterator[np.ndarray]:
         """From uint8 [n, H, W, C], a batch at a time."""

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from hpcnas.atomic import write_atomically
+from hpcnas.csv_text import to_csv
 from hpcnas.durations import format_duration
 from hpcnas.report import facts
 from hpcnas.report.comparison_figures import Groups, draw_progress, draw_test_accuracy, test_accuracy
@@ -22,7 +23,7 @@ _COLUMNS = ("run", "group", "strategy", "run_seed", "role", *tables.TRIALS, "val
 
 def write_comparison(runs: list[Run], folder: Path) -> Path:
     groups = group(runs)
-    write_atomically(folder / "combined.csv", tables.to_csv(_rows(groups), _COLUMNS))
+    write_atomically(folder / "combined.csv", to_csv(_rows(groups), _COLUMNS))
     drawings: Drawings = {}
     if any(run.history.succeeded("search") for run in runs):
         drawings["progress"] = partial(draw_progress, groups)

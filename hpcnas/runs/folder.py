@@ -10,6 +10,7 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from hpcnas.atomic import write_atomically
+from hpcnas.csv_text import to_csv
 from hpcnas.errors import InputError
 from hpcnas.runs import journal, tables
 from hpcnas.runs.history import History, Record
@@ -95,7 +96,7 @@ class LiveRun(Run):
             self.write_tables()
         elif rows:
             with (self.path / "trials.csv").open("ab") as file:
-                file.write(tables.to_csv(rows, tables.TRIALS, header=False))
+                file.write(to_csv(rows, tables.TRIALS, header=False))
 
     def adopt_settings(self) -> None:
         self.update_about(**self._own_about)
@@ -110,7 +111,7 @@ class LiveRun(Run):
         self._write("pareto.csv", tables.pareto_rows(self.history), tables.PARETO)
 
     def _write(self, name: str, rows: Iterable[Record], columns: Sequence[str]) -> None:
-        write_atomically(self.path / name, tables.to_csv(rows, columns))
+        write_atomically(self.path / name, to_csv(rows, columns))
 
     def prune(self) -> None:
         """Once the winner is in `best/`, the other weights and checkpoints only take up room."""

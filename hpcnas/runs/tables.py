@@ -1,11 +1,5 @@
 """The run's CSV files, as views of its history."""
 
-import csv
-import io
-import re
-from collections.abc import Iterable, Sequence
-from typing import Any
-
 from hpcnas.runs.history import History, Record
 
 TRIALS = (
@@ -18,24 +12,6 @@ SUMMARY = (
     *("status", "epochs", "seed", "trial", "search_trial", "rank", "compile_s", "train_s", "message"),
 )
 PARETO = ("trial", "architecture", "fitness", "params", "flops", "epochs")
-
-# What a spreadsheet would run. A signed number, such as the label -1, is no formula.
-_FORMULA = re.compile(r"[=@\t\r]|[+-](?!\d+(\.\d+)?\Z)")
-
-
-def to_csv(rows: Iterable[Record], columns: Sequence[str], header: bool = True) -> bytes:
-    text = io.StringIO()
-    writer = csv.writer(text, lineterminator="\n")
-    if header:
-        writer.writerow(columns)
-    writer.writerows([_cell(row.get(column)) for column in columns] for row in rows)
-    return text.getvalue().encode()
-
-
-def _cell(value: Any) -> Any:
-    if isinstance(value, float):
-        return round(value, 6)
-    return f"'{value}" if isinstance(value, str) and _FORMULA.match(value) else value
 
 
 def summary_rows(history: History) -> list[Record]:

@@ -9,6 +9,7 @@ from hpcnas.errors import UserError
 from hpcnas.runs import saved_model
 from hpcnas.runs.folder import Run
 from hpcnas.runs.history import Record, best_first
+from hpcnas.runs.model_card import ModelCard
 from hpcnas.search.coordinator import Coordinator
 from hpcnas.search.opening import start_workers
 from hpcnas.search.phase import Listed, Trial
@@ -33,9 +34,11 @@ def conclude(coordinator: Coordinator, data: Dataset, recipe: Recipe, settings: 
     winner = best_first(contenders)[0]
 
     def save(final: Record, folder: Path) -> None:
-        scale = recipe.pixel_scale(data.mean, data.std)
-        card = saved_model.ModelCard(
-            final["architecture"], list(data.class_names), data.preprocessing, *scale
+        card = ModelCard(
+            final["architecture"],
+            list(data.class_names),
+            data.preprocessing,
+            data.scaling(recipe.standardise),
         )
         saved_model.save(folder, card, run.weights_of(final["trial"]))
 

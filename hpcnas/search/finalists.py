@@ -5,12 +5,12 @@ from dataclasses import replace
 from itertools import count, islice
 
 from hpcnas.architecture import Architecture, parse
-from hpcnas.architecture.spaces import Space
-from hpcnas.architecture.spaces.default import DefaultSpace
-from hpcnas.architecture.spaces.stages import BASELINE
 from hpcnas.runs.history import History, Record, best_first
 from hpcnas.runs.tables import pareto_rows
 from hpcnas.search.settings import NO_BASELINE, Settings
+from hpcnas.spaces import Space
+from hpcnas.spaces.default import DefaultSpace
+from hpcnas.spaces.stages import BASELINE
 
 _ON_THE_FRONT = 4  # networks that --pareto trains at least
 _LANES_FOR_BASELINE = 3

@@ -3,9 +3,9 @@
 from typing import NamedTuple
 
 from hpcnas.architecture import Task
-from hpcnas.architecture.spaces import SPACES, Choices, Limits, Space
 from hpcnas.runs.history import History
 from hpcnas.search.settings import Settings
+from hpcnas.spaces import SPACES, Choices, Limits, Space
 
 LEAST_STEPS = 40  # of a candidate
 PAPERS_SHARE = 0.4  # of the time, for a search whose networks the planner cannot size

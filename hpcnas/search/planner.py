@@ -1,12 +1,12 @@
 """Turns a budget into a plan, from what a probe finds out about the devices and the data."""
 
-from hpcnas.architecture.spaces.default import usual_flops
 from hpcnas.search.coordinator import Coordinator
 from hpcnas.search.plan import LEAST_STEPS, PAPERS_SHARE, Plan, space_for
 from hpcnas.search.probing import Findings, probe
 from hpcnas.search.regularising import learning_choices
 from hpcnas.search.settings import Settings
 from hpcnas.search.sizing import Sizing
+from hpcnas.spaces.default import usual_flops
 
 
 def make_plan(coordinator: Coordinator, settings: Settings, images: int, stops_early: bool) -> Plan:

@@ -5,13 +5,13 @@ from statistics import median
 from typing import NamedTuple
 
 from hpcnas.architecture import Task
-from hpcnas.architecture.spaces import Choices, Limits
-from hpcnas.architecture.spaces.default import DefaultSpace, usual_flops
-from hpcnas.architecture.spaces.stages import SOUND, Design
 from hpcnas.cluster.protocol import Key
 from hpcnas.runs.history import Record
 from hpcnas.search.coordinator import Coordinator
 from hpcnas.search.phase import Listed, Trial
+from hpcnas.spaces import Choices, Limits
+from hpcnas.spaces.default import DefaultSpace, usual_flops
+from hpcnas.spaces.stages import SOUND, Design
 from hpcnas.training.job import Job
 from hpcnas.training.recipes import Recipe
 

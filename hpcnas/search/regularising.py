@@ -5,9 +5,9 @@ A short trial sees what regularisation costs, but not what it gains. So it choos
 
 import math
 
-from hpcnas.architecture.spaces import Space
-from hpcnas.architecture.spaces.choices import around
 from hpcnas.search.probing import MIRROR, Findings, shifts
+from hpcnas.spaces import Space
+from hpcnas.spaces.choices import around
 from hpcnas.training.recipes import Recipe
 
 _USUAL_IMAGES = 50_000  # for which a recipe's weight decay is meant

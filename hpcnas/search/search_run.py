@@ -10,7 +10,6 @@ from threadpoolctl import threadpool_limits
 
 from hpcnas import strategies
 from hpcnas.architecture import parse
-from hpcnas.architecture.spaces import Space
 from hpcnas.cluster.protocol import Pool
 from hpcnas.data import Dataset
 from hpcnas.durations import format_duration
@@ -28,6 +27,7 @@ from hpcnas.search.planner import make_plan
 from hpcnas.search.searching import Searching
 from hpcnas.search.settings import NO_BASELINE, Settings
 from hpcnas.search.warm_start import read_evaluations
+from hpcnas.spaces import Space
 from hpcnas.training.job import Job
 
 

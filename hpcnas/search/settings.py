@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
 from hpcnas.architecture import parse
-from hpcnas.architecture.spaces import SPACES, Choices
 from hpcnas.architecture.text import read_number
 from hpcnas.cluster.devices import Device
 from hpcnas.durations import parse_duration
 from hpcnas.errors import InputError
+from hpcnas.spaces import SPACES, Choices
 from hpcnas.strategies import STRATEGIES
 from hpcnas.training.recipes import RECIPES, Recipe
 

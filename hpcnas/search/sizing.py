@@ -4,7 +4,6 @@ import math
 from dataclasses import dataclass
 from statistics import median
 
-from hpcnas.architecture.spaces.default import usual_flops
 from hpcnas.search import crews
 from hpcnas.search.coordinator import Coordinator
 from hpcnas.search.final_round import Layout
@@ -13,6 +12,7 @@ from hpcnas.search.ladder import FACTOR
 from hpcnas.search.plan import LEAST_STEPS, PAPERS_SHARE, Plan, space_for
 from hpcnas.search.probing import Speed
 from hpcnas.search.settings import Settings
+from hpcnas.spaces.default import usual_flops
 
 _LEAST_SHARE, _MOST_SHARE = 0.06, 0.5  # of the time, for the search
 _MOST_RUNGS = 4

@@ -4,8 +4,8 @@ import pkgutil
 from random import Random
 from typing import Any
 
-from hpcnas.architecture.spaces import Space
 from hpcnas.errors import InputError
+from hpcnas.spaces import Space
 from hpcnas.strategies.strategy import Evaluation, Strategy
 
 # By name, so that a strategy's libraries load only when it is chosen.

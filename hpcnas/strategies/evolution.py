@@ -8,7 +8,7 @@ from typing import Annotated
 from pydantic import Field, PositiveInt
 
 from hpcnas.architecture import Architecture
-from hpcnas.architecture.spaces import Space
+from hpcnas.spaces import Space
 from hpcnas.strategies.strategy import Evaluation, Strategy
 
 Chance = Annotated[float, Field(ge=0, le=1)]

@@ -6,7 +6,7 @@ from random import Random
 from typing import NamedTuple
 
 from hpcnas.architecture import Architecture
-from hpcnas.architecture.spaces import Space
+from hpcnas.spaces import Space
 
 _ATTEMPTS = 20
 

@@ -1,6 +1,6 @@
 """From stored uint8 images to the batches that a network sees."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from functools import cache
 from typing import Any
 
@@ -10,6 +10,7 @@ import numpy as np
 from jax import Array
 
 from hpcnas.architecture.layers import Shape
+from hpcnas.data.scaling import scale
 from hpcnas.training.backend import Backend
 from hpcnas.training.recipes import Recipe
 
@@ -73,7 +74,7 @@ def batch_maker(backend: Backend) -> Callable:
             pixels = pixels_at(y, x)
         down, across = y - each[CUT_TOP], x - each[CUT_LEFT]
         kept = (jnp.minimum(down, across) < 0) | (jnp.maximum(down, across) >= each[CUT_SIZE])
-        scaled = ((pixels - scaling[0]) * scaling[1] * kept[..., None]).astype(backend.dtype)
+        scaled = (scale(pixels, scaling) * kept[..., None]).astype(backend.dtype)
         return scaled.transpose(["NHWC".index(axis) for axis in backend.layout])
 
     return backend.part(make)
@@ -86,10 +87,6 @@ def _bilinear(pixels_at: Callable[[Array, Array], Array], rows: Array, columns: 
         (1 - across) * pixels_at(row, left) + across * pixels_at(row, left + 1) for row in (top, top + 1)
     )
     return (1 - down) * upper + down * lower
-
-
-def scaling_for(mean: Sequence[float], std: Sequence[float]) -> np.ndarray:
-    return np.array([mean, np.reciprocal(std, dtype=float)], np.float32)
 
 
 def training_plans(

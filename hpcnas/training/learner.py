@@ -82,6 +82,14 @@ class Learner:
         for group, state in zip(self._groups, self.state, strict=True):
             group.update(state, zeros(network.params), blank.rate)
 
+    def start(self, seed: int, weights: Arrays | None = None) -> None:
+        """Begins a training from these weights. Any that are missing are drawn afresh with this seed."""
+        self.reset(initial_weights(self.network.params, seed) | (weights or {}))
+
+    def noise(self, seed: int, step: int) -> np.ndarray:
+        """Returns the random bits of one training step, for dropout."""
+        return np.random.SeedSequence([seed, step]).generate_state(len(self.network.chain))
+
     def reset(self, weights: Arrays) -> None:
         self.state = [group.start(weights) for group in self._groups]
         self._recent_sums.clear()

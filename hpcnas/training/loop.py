@@ -24,11 +24,9 @@ from hpcnas.data import DataOptions, Dataset, open_dataset
 from hpcnas.data.splits import MOST_VAL
 from hpcnas.training import checkpoint, inference
 from hpcnas.training.backend import Backend, detect
-from hpcnas.training.batches import INDEX, Feed, ordered_plans, scaling_for, training_plans
-from hpcnas.training.crew import Crew, HelperLost
+from hpcnas.training.batches import INDEX, Feed, ordered_plans, training_plans
 from hpcnas.training.job import Job, Outcome, Status
-from hpcnas.training.learner import Learner, Step, initial_weights
-from hpcnas.training.packing import Arrays
+from hpcnas.training.learners import Arrays, HelperLost, Step, learner_for
 from hpcnas.training.tolerance import tolerated
 
 CHECKPOINT_EVERY_S = 30.0
@@ -99,9 +97,10 @@ class _Work:
         with self._timing("compile_s"):
             architecture = parse(job.architecture)
             self.recipe = recipe = job.recipe.overridden(architecture.learning)
-            self.scaling = scaling_for(*recipe.pixel_scale(data.mean, data.std))
-            what = architecture, self.trainer.task, recipe
-            self.learner = Crew(*what, job.lent) if job.lent else Learner(*what, self.trainer.backend)
+            self.scaling = data.scaling(recipe.standardise).constants()
+            self.learner = learner_for(
+                architecture, self.trainer.task, recipe, self.trainer.backend, job.lent
+            )
         with closing(self.learner):
             return self._test() if job.is_test else self._fit_folds()
 
@@ -141,8 +140,7 @@ class _Work:
     def _fit(self, train: np.ndarray, val: np.ndarray) -> Outcome:
         job = self.job
         with self._timing("train_s"):
-            shapes = self.learner.network.params
-            self.learner.reset(load_file(job.start) if job.start else initial_weights(shapes, job.seed))
+            self.learner.start(job.seed, load_file(job.start) if job.start else None)
             position, loss = self._train(train, val)
             weights = self.learner.weights()
         with self._timing("validate_s"):
@@ -205,9 +203,7 @@ class _Work:
     def _step(self, plan: np.ndarray, class_weights: np.ndarray, number: int, progress: float) -> Step:
         labels, steps = self.data.labels[plan[INDEX]], self.job.steps
         rate = self.recipe.rate(max(progress, number / steps), steps)
-        noise = np.random.SeedSequence([self.job.seed, self.job.steps_before + number]).generate_state(
-            len(self.learner.network.chain)
-        )
+        noise = self.learner.noise(self.job.seed, self.job.steps_before + number)
         return Step(plan, labels, class_weights[labels].astype(np.float32), np.float32(rate), noise)
 
     def _check_time(self, now: float, steps: int) -> None:

@@ -1,7 +1,6 @@
 """How networks are trained: the default recipe and each paper's."""
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -50,10 +49,6 @@ class Recipe:
         if not self.decay:
             return self.lr
         return self.lr * min((progress + 1 / steps) / WARM_UP, (1 - progress) / (1 - WARM_UP), 1)
-
-    def pixel_scale(self, mean: Sequence[float], std: Sequence[float]) -> tuple[list[float], list[float]]:
-        """What is subtracted from each channel's pixels, and what they are then divided by."""
-        return (list(mean), list(std)) if self.standardise else ([0.0] * len(mean), [255.0] * len(mean))
 
 
 RECIPES = {

@@ -5,7 +5,7 @@ from random import Random
 import pytest
 
 from hpcnas.architecture import Task, layers, parse
-from hpcnas.architecture.spaces import SPACES, Limits
+from hpcnas.spaces import SPACES, Limits
 
 CIFAR = Task((32, 32, 3), 10)
 TASKS = [CIFAR, Task((28, 28, 1), 10), Task((5, 40, 2), 3), Task((1, 64, 1), 2), Task((224, 160, 3), 1000)]

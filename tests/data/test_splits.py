@@ -92,8 +92,8 @@ def test_statistics_come_from_training_images(noise):
     labels = np.arange(40) % 2
     data = from_arrays(images, labels, test=(np.full_like(images, 255), labels))
     train = data.images[data.train]
-    assert_allclose(data.mean, train.mean(axis=(0, 1, 2)))
-    assert_allclose(data.std, [*train.std(axis=(0, 1, 2))[:2], 1])
+    assert_allclose(data.scaling().mean, train.mean(axis=(0, 1, 2)))
+    assert_allclose(data.scaling().std, [*train.std(axis=(0, 1, 2))[:2], 1])
     assert not data.imbalanced
 
 

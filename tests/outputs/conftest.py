@@ -4,20 +4,15 @@ from random import Random
 
 import numpy as np
 import pytest
-from safetensors.numpy import save_file
 
 from hpcnas import data
-from hpcnas.architecture import Task, parse
 from hpcnas.cluster.simulated import SimulatedPool
-from hpcnas.data import Preprocessing
-from hpcnas.runs import saved_model
 from hpcnas.search.display import Display
 from hpcnas.search.search_run import run_search
 from hpcnas.search.settling import settle
 from hpcnas.search.train_run import run_training
-from hpcnas.training.backend import detect
 from hpcnas.training.job import Outcome
-from hpcnas.training.network import Network
+from tests.outputs.saving import saved  # noqa: F401
 
 
 @pytest.fixture(autouse=True)
@@ -26,26 +21,6 @@ def isolated(tmp_path, tmp_path_factory, monkeypatch):
     monkeypatch.setenv("HPCNAS_CACHE", str(tmp_path_factory.getbasetemp() / "outputs-cache"))
     monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parents[2]))
     monkeypatch.setenv("JAX_PLATFORMS", "cpu")
-
-
-@pytest.fixture
-def saved(tmp_path):
-    """Saves a network with random weights, and gives its folder."""
-
-    def make(architecture, shape=(4, 4, 1), names=("a", "b", "c")):
-        random, weights = np.random.default_rng(0), {}
-        for link, stage in Network(parse(architecture), Task(shape, len(names)), 128, detect()).chain:
-            for name, each in (stage.params | stage.moments).items():
-                spread = 1 / np.sqrt(np.prod(each.shape[:-1])) if name == "kernel" else 0.3
-                values = random.normal(name == "scale", spread, each.shape)
-                weights[f"{link.owner}.{name}"] = np.float32(0.5 + abs(values) if name == "var" else values)
-        save_file(weights, tmp_path / "random.safetensors")
-        mean, std = [100.0, 120.0, 140.0][: shape[2]], [50.0, 60.0, 70.0][: shape[2]]
-        card = saved_model.ModelCard(architecture, list(names), Preprocessing(*shape), mean, std)
-        saved_model.save(tmp_path / "run" / "best", card, tmp_path / "random.safetensors")
-        return tmp_path / "run"
-
-    return make
 
 
 def _pretend(job, names, test_accuracy):

@@ -9,9 +9,9 @@ import pytest
 from PIL import Image
 
 import hpcnas
+from hpcnas.csv_text import to_csv
 from hpcnas.data import limits
 from hpcnas.model.predictions_csv import print_predictions
-from hpcnas.runs.tables import to_csv
 
 IMAGES = np.random.default_rng(0).integers(0, 256, (130, 4, 4), np.uint8)
 

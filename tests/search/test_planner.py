@@ -5,13 +5,13 @@ from dataclasses import replace
 import pytest
 
 from hpcnas.architecture import Task, parse
-from hpcnas.architecture.spaces.default import DefaultSpace
 from hpcnas.cli.arguments import read_arguments
 from hpcnas.errors import InputError
 from hpcnas.runs.summary import summarise
 from hpcnas.search.probing import Findings
 from hpcnas.search.regularising import learning_choices
 from hpcnas.search.settings import validate
+from hpcnas.spaces.default import DefaultSpace
 from hpcnas.training.recipes import RECIPES
 from tests.search.simulating import modelled
 

@@ -6,8 +6,8 @@ import pytest
 
 from benchmarks.agents.rewards import make, search
 from hpcnas.architecture import parse
-from hpcnas.architecture.spaces import SPACES, Limits
 from hpcnas.errors import InputError
+from hpcnas.spaces import SPACES, Limits
 from hpcnas.strategies import STRATEGIES, Evaluation
 
 LIMITS = Limits(params=300_000, layers=8)

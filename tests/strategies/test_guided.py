@@ -9,8 +9,8 @@ import pytest
 
 from benchmarks.agents.rewards import TASK, accuracy, make, search
 from hpcnas.architecture import parse
-from hpcnas.architecture.spaces import SPACES, Limits
 from hpcnas.errors import InputError
+from hpcnas.spaces import SPACES, Limits
 from hpcnas.strategies import Evaluation
 from hpcnas.strategies.guided.surrogate import Posterior
 from hpcnas.strategies.guided.window import Window

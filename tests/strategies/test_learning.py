@@ -5,7 +5,7 @@ from statistics import mean
 import pytest
 
 from benchmarks.agents.rewards import accuracy, make, search
-from hpcnas.architecture.spaces import Limits
+from hpcnas.spaces import Limits
 
 
 def late_mean(strategy, reward, trials):

@@ -8,7 +8,7 @@ import pytest
 
 from benchmarks.agents.rewards import TASK, accuracy, make, search
 from hpcnas.architecture import parse
-from hpcnas.architecture.spaces import SPACES, Limits
+from hpcnas.spaces import SPACES, Limits
 from hpcnas.strategies import Evaluation
 from hpcnas.strategies.q_learning import learner
 from hpcnas.strategies.q_learning.actions import Actions

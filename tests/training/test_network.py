@@ -8,7 +8,7 @@ from flax.traverse_util import flatten_dict, unflatten_dict
 
 from benchmarks.throughput.with_flax import StockNetwork
 from hpcnas.architecture import Task, parse
-from hpcnas.architecture.spaces import SPACES
+from hpcnas.spaces import SPACES
 from hpcnas.training.backend import Backend, detect
 from hpcnas.training.learner import initial_weights
 from hpcnas.training.network import Network

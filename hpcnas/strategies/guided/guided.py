@@ -15,8 +15,8 @@ from pydantic import Field, PositiveInt
 
 from hpcnas.architecture import Architecture
 from hpcnas.architecture.network import Cost
-from hpcnas.architecture.spaces import Space
 from hpcnas.errors import InputError
+from hpcnas.spaces import Space
 from hpcnas.strategies.guided.surrogate import Posterior
 from hpcnas.strategies.guided.window import Window
 from hpcnas.strategies.strategy import Evaluation, Strategy

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from hpcnas.architecture import Architecture, Learning
 from hpcnas.architecture.layers import Layer
 from hpcnas.architecture.network import MAX_LAYERS
-from hpcnas.architecture.spaces.space import Prefix, Space
+from hpcnas.spaces.space import Prefix, Space
 
 _DEPTH_WITHOUT_LIMIT = 12
 

@@ -9,7 +9,7 @@ import numpy as np
 from pydantic import Field, PositiveInt
 
 from hpcnas.architecture import Architecture
-from hpcnas.architecture.spaces import Space
+from hpcnas.spaces import Space
 from hpcnas.strategies.q_learning.actions import Actions, State
 from hpcnas.strategies.q_learning.features import row
 from hpcnas.strategies.q_learning.updates import PaperUpdate, ReplayUpdate

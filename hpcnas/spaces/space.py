@@ -10,9 +10,9 @@ from typing import NamedTuple, TypeVar
 
 from hpcnas.architecture.layers import Dense, Layer, Shape
 from hpcnas.architecture.network import MAX_LAYERS, MAX_PARAMS, Architecture, Cost, Learning, Task
-from hpcnas.architecture.spaces.choices import Choices
-from hpcnas.architecture.spaces.features import features_of
 from hpcnas.errors import InputError
+from hpcnas.spaces.choices import Choices
+from hpcnas.spaces.features import features_of
 
 Part = TypeVar("Part", bound=Layer | Learning)
 

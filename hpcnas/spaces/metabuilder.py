@@ -6,7 +6,7 @@ from random import Random
 
 from hpcnas.architecture.layers import AvgPool, BatchNorm, Conv, Dense, Flatten, Layer, MaxPool, Pool
 from hpcnas.architecture.network import Architecture, Learning
-from hpcnas.architecture.spaces.space import Prefix, Space, redraw
+from hpcnas.spaces.space import Prefix, Space, redraw
 
 _CHOICES: dict[str, Sequence] = {
     "filters": (1, 8, 16, 32, 64),

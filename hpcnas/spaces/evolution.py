@@ -7,7 +7,7 @@ from random import Random
 
 from hpcnas.architecture.layers import Activation, Conv, Dense, Layer, MaxPool
 from hpcnas.architecture.network import Architecture
-from hpcnas.architecture.spaces.space import Prefix, Space, redraw
+from hpcnas.spaces.space import Prefix, Space, redraw
 
 _ACTIVATIONS: tuple[Activation, ...] = ("relu", "tanh", "sigmoid", "hard_sigmoid", "linear")
 _CHOICES: dict[str, Sequence] = {

@@ -12,12 +12,12 @@ from hpcnas.runs.folder import FORMAT, Run
 from hpcnas.runs.summary import summarise
 from tests.launching import rows
 
-RELEASED = Path(__file__).parent / "released"
+RELEASED = Path(__file__).parent
 
 
 @pytest.fixture(params=range(1, FORMAT + 1))
 def folder(request, tmp_path):
-    return shutil.copytree(RELEASED / f"format-{request.param}", tmp_path / "run")
+    return shutil.copytree(RELEASED / f"format-{request.param}-8-bit", tmp_path / "run")
 
 
 def test_its_model_scores_as_it_did(folder):

@@ -11,9 +11,9 @@ from typing import Any
 
 from hpcnas.architecture.layers import ConvBn, Dense, Dropout, GlobalPool, Layer, MaxPool, Residual
 from hpcnas.architecture.network import Architecture, Learning, Task
-from hpcnas.architecture.spaces.choices import Choices, nearest
-from hpcnas.architecture.spaces.space import Limits, Part, Prefix, Space, redraw
-from hpcnas.architecture.spaces.stages import SOUND, STRIDE_ABOVE, Design, random_design
+from hpcnas.spaces.choices import Choices, nearest
+from hpcnas.spaces.space import Limits, Part, Prefix, Space, redraw
+from hpcnas.spaces.stages import SOUND, STRIDE_ABOVE, Design, random_design
 
 _MOST_FLAT_FEATURES = 4608
 _LEARNING_MUTATIONS = 0.25  # of all mutations

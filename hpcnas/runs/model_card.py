@@ -1,0 +1,33 @@
+"""`model.json`, which says what a saved network is and how images become its input."""
+
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+from hpcnas.data import Preprocessing
+from hpcnas.data.scaling import Scaling
+
+
+@dataclass(frozen=True)
+class ModelCard:
+    architecture: str
+    class_names: list[str]
+    preprocessing: Preprocessing
+    scaling: Scaling
+    blocks: dict[str, str] = field(default_factory=dict)
+    """The module of each block that is not built in, by the block's word. It is named, never imported."""
+
+    def to_json(self) -> dict[str, Any]:
+        """Returns the content of model.json, less its format version."""
+        content = asdict(self)
+        return content | content.pop("scaling")
+
+    @classmethod
+    def from_json(cls, content: dict[str, Any]) -> "ModelCard":
+        """Reads the content of a model.json of any format."""
+        return cls(
+            content["architecture"],
+            content["class_names"],
+            Preprocessing(**content["preprocessing"]),
+            Scaling(tuple(content["mean"]), tuple(content["std"])),
+            content.get("blocks", {}),
+        )

@@ -1,0 +1,1 @@
+from tests.searching import search  # noqa: F401

@@ -1,0 +1,87 @@
+import gc
+import os
+import weakref
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from safetensors.numpy import load_file
+
+from benchmarks.throughput import with_flax
+from hpcnas import data
+from hpcnas.architecture import parse
+from hpcnas.training import crew, operations, stage
+from hpcnas.training.backend import detect, for_gpu
+from hpcnas.training.job import Job
+from hpcnas.training.loop import Trainer
+from hpcnas.training.recipes import RECIPES
+
+RECIPE = replace(RECIPES["default"], batch=32)
+NETWORK = "convbn(8,pool=2) dropout(0.1)"
+
+
+@pytest.fixture(scope="module")
+def trainer(stripes):
+    return Trainer(data.prepare(stripes), detect())
+
+
+def test_it_reaches_the_accuracy_of_stock_flax_on_real_images():
+    sample = data.prepare("sample", data.DataOptions(image_size=(14, 14), val_size=2000))
+    recipe, text = replace(RECIPE, batch=64), "convbn(16,pool=2) convbn(24)"
+    stock = with_flax.contender(sample, recipe, 120, False)(parse(text), lambda wait: None)
+    assert Trainer(sample, detect()).run(Job(text, recipe, 120)).accuracy == pytest.approx(stock, abs=0.02)
+    assert stock > 0.8
+
+
+@pytest.mark.parametrize("memory", [1 << 30, 0], ids=["resident", "streamed"])
+def test_the_gpu_path_learns_with_several_jobs_at_once(trainer, memory):
+    """bfloat16, its layout, and one program that takes ten steps."""
+    gpu_like = Trainer(trainer.data, for_gpu(memory))
+    with ThreadPoolExecutor(2) as threads:
+        outcomes = list(
+            threads.map(
+                gpu_like.run, [Job(NETWORK, RECIPE, 30), Job(NETWORK + " warp(0.05) cutout(2)", RECIPE, 43)]
+            )
+        )
+    assert [(each.message, each.fitness, each.steps) for each in outcomes] == [("", 1.0, 30), ("", 1.0, 43)]
+
+
+def test_helpers_on_lent_cores_reach_the_same_weights(trainer, tmp_path):
+    """Without batch norm or dropout, slicing a batch changes nothing, even into uneven slices."""
+    alone, helped = (
+        Job(
+            "conv(4) maxpool(2) dense(8) shift(1) warp(0.1) cutout(2)",
+            RECIPE,
+            20,
+            weights=str(tmp_path / f"{name}.safetensors"),
+        )
+        for name in "ab"
+    )
+    cores = tuple(os.sched_getaffinity(0))
+    assert trainer.run(replace(helped, lent=(cores, cores))).loss == pytest.approx(
+        trainer.run(alone).loss, rel=1e-3
+    )
+    for name, weight in load_file(alone.weights).items():
+        np.testing.assert_allclose(load_file(helped.weights)[name], weight, atol=2e-3)
+
+
+def test_a_lost_helper_is_a_crash_and_leaves_no_process(trainer, monkeypatch):
+    started, spawn = [], crew.spawn
+    monkeypatch.setattr(
+        crew, "spawn", lambda *given, **more: started.append(spawn(*given, **more)) or started[-1]
+    )
+    job = Job(NETWORK, RECIPE, 1000, lent=(tuple(os.sched_getaffinity(0)),) * 2)
+    assert trainer.run(job, lambda _: started[0][0].kill()).status == "crashed"
+    assert [process.poll() for process, _ in started] == [-9, -9]
+
+
+def test_old_programs_are_let_go():
+    def shared(width):
+        return stage.shared_stage(operations.Flatten(), (2, 2, 2, width), False, detect())
+
+    oldest = weakref.ref(shared(1000))
+    for width in range(stage.KEPT_PROGRAMS):
+        shared(width + 1)
+    gc.collect()
+    assert oldest() is None
