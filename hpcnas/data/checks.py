@@ -1,22 +1,29 @@
-"""What could make the accuracy on a split data set mislead."""
+"""Finds what could make a score on a split data set mislead, and words the notes that say so."""
 
 import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterator
-from itertools import combinations
+from typing import NamedTuple
 
 import numpy as np
 
 from hpcnas.data.contents import examples
+from hpcnas.data.groups import touching
+from hpcnas.data.splits import Splits
 
 IMBALANCE = 2  # the largest class over the smallest
 _TITLES = ("training", "validation", "test")
 
-Splits = tuple[np.ndarray, np.ndarray, np.ndarray]
+
+class Leaks(NamedTuple):
+    val: np.ndarray
+    test: np.ndarray
+    notes: list[str]
 
 
 def why_unusable(labels: np.ndarray, splits: Splits, class_names: tuple[str, ...]) -> str | None:
+    """Returns the reason why no network can be trained and scored on these splits, if there is one."""
     train, val, test = splits
     if missing := _missing(labels[train], class_names):
         return (
@@ -32,18 +39,19 @@ def why_unusable(labels: np.ndarray, splits: Splits, class_names: tuple[str, ...
 
 
 def is_imbalanced(labels: np.ndarray, splits: Splits) -> bool:
+    """Tells whether the largest class has at least `IMBALANCE` times the images of the smallest."""
     counts = _counts(labels, splits)
     return bool(counts.max() >= IMBALANCE * counts.min())
 
 
-def notes(records: np.ndarray, splits: Splits, class_names: tuple[str, ...]) -> Iterator[str]:
+def class_notes(records: np.ndarray, splits: Splits, class_names: tuple[str, ...]) -> Iterator[str]:
+    """Yields notes on the classes' sizes and names."""
     labels = records["label"]
     if is_imbalanced(labels, splits):
         counts = _counts(labels, splits)
         yield (
             f"The classes are imbalanced, from {counts.min():,} images of '{class_names[counts.argmin()]}' "
-            f"to {counts.max():,} of '{class_names[counts.argmax()]}'. "
-            "The loss is weighted, and networks are ranked by balanced accuracy."
+            f"to {counts.max():,} of '{class_names[counts.argmax()]}'."
         )
     spellings = Counter(map(_loosely, class_names))
     if alike := [f"'{name}'" for name in class_names if spellings[_loosely(name)] > 1]:
@@ -56,21 +64,44 @@ def notes(records: np.ndarray, splits: Splits, class_names: tuple[str, ...]) -> 
             own = (records["split"] == code).any()
             why = "the data's own split has none" if own else "too few images or groups to spare any"
             yield f"No {_TITLES[code]} images for the classes {examples(missing)}: {why}."
-    for (first, one), (second, other) in combinations(zip(_TITLES, splits, strict=True), 2):
-        if copies := len(_also_in(records["hash"][other], records["hash"][one])):
-            yield f"{second.capitalize()} images identical to a {first} image: {copies:,} of {len(other):,}."
-        if shared := len(set(_also_in(records["group"][other], records["group"][one]))):
-            yield f"Groups that the data's own split puts in both {first} and {second}: {shared:,}."
 
 
-def _also_in(values: np.ndarray, pool: np.ndarray) -> np.ndarray:
-    """As with np.isin, which is many times slower on large numbers. Every rank waits for this."""
-    pool = np.sort(pool)
-    return values[pool.take(pool.searchsorted(values), mode="clip") == values]
+def leaks(splits: Splits, copies: np.ndarray, groups: np.ndarray, seen: np.ndarray) -> Leaks:
+    """Finds the held-out images that have a copy or a group on the other side, or that a model has `seen`."""
+    leaked, notes = [], []
+    sides = (
+        ("Validation", splits.val, "training", splits.train),
+        ("Test", splits.test, "training or validation", np.concatenate(splits[:2])),
+    )
+    for title, held_out, other_title, others in sides:
+        causes = {
+            f"with a copy among the {other_title} images": touching(copies, others)[held_out],
+            f"whose group also has {other_title} images": touching(groups, others)[held_out],
+            "that the saved model was trained on": seen[held_out],
+        }
+        notes += [
+            f"{title} images {cause}: {mask.sum():,} of {len(held_out):,}."
+            for cause, mask in causes.items()
+            if mask.any()
+        ]
+        leaked.append(held_out[np.any(list(causes.values()), axis=0)])
+    return Leaks(leaked[0], leaked[1], notes)
+
+
+def copy_notes(labels: np.ndarray, copies: np.ndarray, kept_together: bool) -> Iterator[str]:
+    """Yields notes on how many images are copies, and on copies whose labels disagree."""
+    sizes = np.bincount(copies)
+    if kept_together and len(sets := sizes[sizes > 1]):
+        yield (
+            f"Images that are copies or near copies of each other: {sets.sum():,}, in {len(sets):,} sets "
+            f"of up to {sets.max():,}. Each set stays on one side of every split that is drawn."
+        )
+    if disputed := np.count_nonzero(touching(copies, labels != labels[copies])):
+        yield f"Images that have a copy with a different label: {disputed:,}. See a run's splits.csv."
 
 
 def _loosely(name: str) -> str:
-    """A name without its letter case, spacing and leading zeros."""
+    """Returns a name without its letter case, spacing and leading zeros."""
     return re.sub(r"[\s_]", "", unicodedata.normalize("NFKC", name).casefold()).lstrip("0")
 
 

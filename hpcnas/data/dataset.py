@@ -2,12 +2,14 @@
 
 import hashlib
 import json
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
 
-from hpcnas.data import checks, scaling, splits, store
+from hpcnas.data import checks, duplicates, groups, origins, scaling, splits, store, training_record
+from hpcnas.data.contents import SPLITS
 from hpcnas.data.options import DataOptions
 from hpcnas.data.preprocessing import Preprocessing
 from hpcnas.data.scaling import Scaling
@@ -20,15 +22,21 @@ class Dataset:
     options: DataOptions
     name: str
     images: np.ndarray = field(repr=False)
-    """uint8 [N, H, W, C]: the images of every split, memory-mapped and read-only."""
+    """[N, H, W, C]: the images of every split, memory-mapped and read-only."""
     labels: np.ndarray = field(repr=False)
     """int32 [N]: indices into `class_names`."""
     groups: np.ndarray = field(repr=False)
-    """int32 [N]: images with the same number stay on one side of a split."""
+    """int32 [N]: images with the same number (copies, or a user's group) are never drawn apart."""
     train: np.ndarray = field(repr=False)
     """Indices into `images`, as are `val` and `test`. Sorted, so often class by class: shuffle to train."""
     val: np.ndarray = field(repr=False)
     test: np.ndarray = field(repr=False)
+    leaked_val: np.ndarray = field(repr=False)
+    """The images of `val` with a copy or a user's group in `train`, or that the saved model has seen."""
+    leaked_test: np.ndarray = field(repr=False)
+    """The same for `test`, against `train` and `val`."""
+    seen: np.ndarray = field(repr=False)
+    """bool [N]: the images that `options.trained_on` records, and their copies."""
     class_names: tuple[str, ...]
     standard_scaling: Scaling
     fingerprint: str
@@ -47,29 +55,76 @@ class Dataset:
         return self.standard_scaling if standardise else self.standard_scaling.unstandardised()
 
     def folds(self, k: int) -> list[tuple[np.ndarray, np.ndarray]]:
-        """Training and validation indices for each of k folds of `train` and `val` together."""
+        """Returns the training and validation indices of each of k folds of `train` and `val` together."""
         pool = np.sort(np.concatenate([self.train, self.val]))
-        return splits.folds(pool, self.labels, self.groups, k, self.options.split_seed)
+        return splits.folds(pool, self.labels, self.groups, self.seen, k, self.options)
+
+    def sample(self, indices: np.ndarray, size: int) -> np.ndarray:
+        """Returns a seeded, sorted sample of `size` indices, with the classes in proportion and none lost."""
+        return splits.sample(np.sort(indices), self.labels, size, self.options.split_seed)
+
+    def files(self, indices: np.ndarray) -> list[str | int]:
+        """Returns the path of each of these images, or its row in the array that held it."""
+        files = origins.files(self.folder)
+        return [files[index] for index in indices.tolist()]
+
+    def split_rows(self) -> Iterator[dict[str, str | int]]:
+        """Yields the `file`, `label`, `split` and `group` of every image in use, in the data's order.
+
+        Images that stay together without a group of the user's share a name such as "copies 12".
+        """
+        codes = np.full(len(self.labels), -1)
+        for code, indices in enumerate((self.train, self.val, self.test)):
+            codes[indices] = code
+        copies = duplicates.read(self.folder, store.read(self.folder)[1])
+        names = origins.group_names(self.folder)
+        copied = np.bincount(copies)[copies] > 1
+        numbers = np.unique(copies[copied], return_inverse=True)[1] + 1
+        for index, number in zip(np.flatnonzero(copied).tolist(), numbers.tolist(), strict=True):
+            names[index] = names[index] or f"copies {number}"
+        columns = origins.files(self.folder), self.labels.tolist(), codes.tolist(), names
+        for file, label, code, name in zip(*columns, strict=True):
+            if code >= 0:
+                yield {"file": file, "label": self.class_names[label], "split": SPLITS[code], "group": name}
+
+    def record_of_training(self, indices: np.ndarray) -> bytes:
+        """Returns a record, for `DataOptions.trained_on`, of these images and of those recorded before."""
+        return training_record.make(self.folder, indices, self.options.trained_on)
 
 
 def open_dataset(folder: str | Path, options: DataOptions = DataOptions()) -> Dataset:  # noqa: B008
-    """Opens `Dataset.folder` in any process, with the same splits, without reading a pixel."""
+    """Opens `Dataset.folder` in any process, with the same splits."""
     folder = Path(folder)
     about, records, images = store.read(folder)
-    labels, groups = records["label"].copy(), records["group"].copy()
-    train, val, test = chosen = splits.split(labels, groups, records["split"], options)
+    labels, users_groups = records["label"].copy(), records["group"].copy()
+    copies = duplicates.read(folder, records)
+    seen = np.zeros(len(labels), bool)
+    if options.trained_on:
+        seen = groups.touching(copies, training_record.find(folder, options.trained_on))
+
+    together = users_groups
+    if options.format > 1 and (copies != np.arange(len(copies))).any():
+        together = groups.union(copies, groups.by_value(users_groups)).astype(np.int32)
+    chosen = splits.split(labels, together, records["split"], seen, options)
+    if together is not users_groups and not (len(chosen.val) and len(chosen.test)):
+        # The data is a few images over and over. It can still be learned, and every leak is reported.
+        together = users_groups
+        chosen = splits.split(labels, together, records["split"], seen, options)
+    train, val, test = chosen
+    leaks = checks.leaks(chosen, copies, users_groups, seen)
+
     left_out = []
     if about.unreadable:
         left_out.append(f"Unreadable images left out: {about.unreadable:,}. See {folder / store.UNREADABLE}")
     if problem := checks.why_unusable(labels, chosen, about.class_names):
         raise InputError(" ".join([problem, *left_out]))
-    for array in (labels, groups, *chosen):
+    for array in (labels, together, seen, leaks.val, leaks.test, *chosen):
         array.flags.writeable = False
 
     fitted = scaling.fit(images, records, train, about.preprocessing)
 
     fingerprint = hashlib.sha256(json.dumps([images.shape, about.class_names, len(train), len(val)]).encode())
-    for array in (records["hash"], labels, groups, *chosen):
+    for array in (records["hash"], labels, together, *chosen):
         fingerprint.update(array.astype("<u8").tobytes())
 
     return Dataset(
@@ -78,14 +133,24 @@ def open_dataset(folder: str | Path, options: DataOptions = DataOptions()) -> Da
         name=about.name,
         images=images,
         labels=labels,
-        groups=groups,
+        groups=together,
         train=train,
         val=val,
         test=test,
+        leaked_val=leaks.val,
+        leaked_test=leaks.test,
+        seen=seen,
         class_names=about.class_names,
         standard_scaling=fitted.scaling,
         fingerprint=fingerprint.hexdigest()[:16],
         imbalanced=checks.is_imbalanced(labels, chosen),
         preprocessing=fitted.preprocessing,
-        notes=(*left_out, *about.notes, *fitted.notes, *checks.notes(records, chosen, about.class_names)),
+        notes=(
+            *left_out,
+            *about.notes,
+            *fitted.notes,
+            *checks.class_notes(records, chosen, about.class_names),
+            *checks.copy_notes(labels, copies, kept_together=together is not users_groups),
+            *leaks.notes,
+        ),
     )

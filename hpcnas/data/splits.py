@@ -1,58 +1,109 @@
-"""Seeded splits that keep the classes in proportion and every group on one side.
+"""Draws seeded splits that keep the classes in proportion and every group on one side.
 
 Everything here takes and gives sorted indices into the whole data set.
 """
 
+import heapq
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
+from hpcnas.data.groups import touching
 from hpcnas.data.options import DataOptions
 from hpcnas.errors import InputError
 
 SHARE = 0.1
 MOST_VAL = 5_000
 MOST_TEST = 10_000
+FEWEST_UNSEEN = 10  # a score on fewer images than this, which a saved model has not seen, says nothing
+
+
+class Splits(NamedTuple):
+    train: np.ndarray
+    val: np.ndarray
+    test: np.ndarray
 
 
 def split(
-    labels: np.ndarray, groups: np.ndarray, given: np.ndarray, options: DataOptions
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Training, validation and test indices. `given` is the source's own split of each image: 0, 1 or 2."""
+    labels: np.ndarray, groups: np.ndarray, given: np.ndarray, seen: np.ndarray, options: DataOptions
+) -> Splits:
+    """Keeps the splits that the data has, and draws the missing ones from its training images.
+
+    Args:
+        labels: Each image's class.
+        groups: Each image's group.
+        given: The data's own split of each image: 0, 1 or 2.
+        seen: A mask of the images that a saved model was trained on, which are never drawn.
+        options: The sizes and the seed.
+    """
     train, val, test = (np.flatnonzero(given == code) for code in range(3))
     share = round(SHARE * len(train))
-    alone = np.arange(len(labels))  # thinning a split cannot put a group on both sides
+    classes = int(np.count_nonzero(np.bincount(labels[train])))
+    seen = touching(groups, seen)
 
-    def take(pool: np.ndarray, size: int, groups: np.ndarray, spare: int) -> tuple[np.ndarray, np.ndarray]:
-        taken = _Groups.shuffled(labels[pool], groups[pool], options.split_seed).take(size, spare)
-        return pool[taken], pool[~taken]
+    def draw(what: str, asked: int | None, usual: int, barred: np.ndarray, spare: int) -> np.ndarray:
+        """Returns a mask over `train`. `spare` counts the splits that have yet to get their images."""
+        _check_size(what, asked, classes, len(train) - spare * classes)
+        size = usual if asked is None else asked
+        if seen.any():
+            unseen = int(np.sum(~seen[train]))
+            _check_unseen(what, unseen, asked or spare * min(size, max(classes, FEWEST_UNSEEN)))
+            size = asked or min(size, unseen // spare)
+        pool = _Groups.shuffled(labels[train], groups[train], options.split_seed)
+        return pool.take(size, spare, barred[train], by_size=options.format > 1)
+
+    def thin(what: str, pool: np.ndarray, size: int | None) -> np.ndarray:
+        _check_size(what, size, classes, len(pool))
+        return pool if size is None else sample(pool, labels, size, options.split_seed)
 
     # The test images come first, so that the sizes of the other splits never change them.
-    if not len(test):
-        test, train = take(train, min(share, MOST_TEST), groups, spare=1 if len(val) else 2)
+    if len(test):
+        test = thin("test", test, options.test_size)
+    else:
+        barred = seen | touching(groups, val)
+        # Where the data's own validation split reaches into nearly every group, no test split can avoid it.
+        if options.format == 1 or np.count_nonzero(~barred[train]) < (options.test_size or share):
+            barred = seen
+        taken = draw("test", options.test_size, min(share, MOST_TEST), barred, spare=1 if len(val) else 2)
+        test, train = train[taken], train[~taken]
 
-    classes = len(np.unique(labels[train]))
-    if not len(val):
-        _check_size("validation", options.val_size, classes, len(train) - classes)
-        val, train = take(train, options.val_size or min(share, MOST_VAL), groups, spare=1)
-    elif options.val_size is not None:
-        _check_size("validation", options.val_size, classes, len(val))
-        val, _ = take(val, options.val_size, alone, spare=0)
+    if len(val):
+        val = thin("validation", val, options.val_size)
+    else:
+        taken = draw("validation", options.val_size, min(share, MOST_VAL), seen, spare=1)
+        val, train = train[taken], train[~taken]
+    return Splits(thin("training", train, options.train_size), val, test)
 
-    if options.train_size is not None:
-        _check_size("training", options.train_size, classes, len(train))
-        train, _ = take(train, options.train_size, alone, spare=0)
-    return train, val, test
+
+def sample(pool: np.ndarray, labels: np.ndarray, size: int, seed: int) -> np.ndarray:
+    """Returns `size` of the pool's images, with the classes in proportion and at least one image of each."""
+    if size >= len(pool):
+        return pool
+    alone = _Groups.shuffled(labels[pool], pool, seed)
+    return pool[alone.take(size, spare=0, barred=np.zeros(len(pool), bool), by_size=False)]
 
 
 def folds(
-    pool: np.ndarray, labels: np.ndarray, groups: np.ndarray, k: int, seed: int
+    pool: np.ndarray, labels: np.ndarray, groups: np.ndarray, seen: np.ndarray, k: int, options: DataOptions
 ) -> list[tuple[np.ndarray, np.ndarray]]:
-    """Training and validation indices for each of k folds."""
-    shuffled = _Groups.shuffled(labels[pool], groups[pool], seed)
+    """Returns the training and validation indices of each of k folds.
+
+    Images that a saved model has seen train in every fold, and so does a group that holds most of the pool.
+    """
+    free = ~touching(groups, seen)[pool]
+    if seen.any():
+        _check_unseen("validation", int(free.sum()), k)
+    sizes = np.bincount(groups[pool])
+    without_largest = free & (2 * sizes[groups[pool]] <= len(pool))
+    if options.format > 1 and np.count_nonzero(np.bincount(groups[pool[without_largest]])) >= k:
+        free = without_largest
+
+    shuffled = _Groups.shuffled(labels[pool[free]], groups[pool[free]], options.split_seed)
     if not 2 <= k <= len(shuffled.size):
         raise InputError(f"Cannot make {k} folds of this data. Ask for 2 to {len(shuffled.size):,}.")
-    fold = shuffled.deal(k)
+    fold = np.full(len(pool), -1)
+    fold[free] = shuffled.deal(k, by_size=options.format > 1)
     return [(pool[fold != index], pool[fold == index]) for index in range(k)]
 
 
@@ -61,9 +112,21 @@ def _check_size(what: str, size: int | None, least: int, most: int) -> None:
         raise InputError(f"Cannot take {size:,} {what} images from this data. Ask for {least:,} to {most:,}.")
 
 
+def _check_unseen(what: str, unseen: int, needed: int) -> None:
+    if unseen < needed:
+        raise InputError(
+            f"Cannot set {what} images aside: that needs {needed:,} images that the saved model was not "
+            f"trained on, and {unseen:,} are left. Add new images, or give the data its own validation and "
+            "test splits."
+        )
+
+
 @dataclass(frozen=True)
 class _Groups:
-    """The groups of some images, numbered in random order. Without groups, each image is one."""
+    """The groups of some images, numbered in random order. An image without a group is one by itself.
+
+    Without `by_size`, the methods disregard how large a group is, as runs of format 1 need them to.
+    """
 
     labels: np.ndarray  # [images]
     group: np.ndarray  # [images]
@@ -72,30 +135,42 @@ class _Groups:
 
     @classmethod
     def shuffled(cls, labels: np.ndarray, groups: np.ndarray, seed: int) -> "_Groups":
-        names, group = np.unique(groups, return_inverse=True)
+        number = (np.bincount(groups) > 0).cumsum()
         # Unlike default_rng, RandomState gives the same numbers in every version of NumPy.
-        group = np.random.RandomState(seed).permutation(len(names))[group]
+        group = np.random.RandomState(seed).permutation(number[-1])[number[groups] - 1]
         rarity = np.bincount(labels).argsort(kind="stable").argsort()
-        stratum = np.full(len(names), len(rarity))
+        stratum = np.full(number[-1], len(rarity))
         np.minimum.at(stratum, group, rarity[labels])
         return cls(labels, group, np.bincount(group), stratum)
 
-    def take(self, size: int, spare: int) -> np.ndarray:
-        """A mask of `size` images, or as near as whole groups allow.
+    def take(self, size: int, spare: int, barred: np.ndarray, by_size: bool) -> np.ndarray:
+        """Returns a mask of `size` images, or as near as whole groups allow, and none that is `barred`.
 
-        Leaves `spare` groups of each class behind, then takes at least one of each class that has any more.
+        The `spare` largest groups of each class stay behind. Each class that has any more gives at least one.
         """
+        totals = np.bincount(self.stratum, self.size)
+        is_barred = np.bincount(self.group, barred) > 0
         free = np.ones(len(self.size), bool)
         for _ in range(spare):
-            free[self._one_of_each_class(free, last=True)] = False
-        needed = self._one_of_each_class(free, last=False)
+            # A barred group trains anyway, so it can be the one that stays behind for training.
+            priority = self.size * by_size + is_barred * len(self.group)
+            free[self._one_of_each_class(free, priority, highest=True)] = False
+            free &= ~is_barred
+
+        # A group that is far more than its stratum's share is only taken as a last resort.
+        share = totals[self.stratum] * size / len(self.group)
+        excess = np.where(by_size & (self.size > np.maximum(2 * share, 1)), self.size, 0)
+        needed = self._one_of_each_class(free, excess, highest=False)
 
         # How far through its stratum each group lies: any prefix in that order is in proportion.
-        order = self.stratum.argsort(kind="stable")
-        totals = np.bincount(self.stratum, self.size)
+        counted = np.where(is_barred | (excess > 0), 0, self.size)
+        if by_size:
+            counted[needed] = self.size[needed]
+        order = np.lexsort((~np.isin(np.arange(len(free)), needed) & by_size, self.stratum))
+        sums = np.bincount(self.stratum, counted)
         middle = np.empty(len(order))
-        middle[order] = self.size[order].cumsum() - self.size[order] / 2
-        position = (middle - (totals.cumsum() - totals)[self.stratum]) / totals[self.stratum]
+        middle[order] = counted[order].cumsum() - counted[order] / 2
+        position = (middle - (sums.cumsum() - sums)[self.stratum]) / totals[self.stratum] + excess
         position[needed] = -1
 
         queue = np.flatnonzero(free)[position[free].argsort(kind="stable")]
@@ -104,14 +179,28 @@ class _Groups:
         taken[queue[: max(int(count), len(needed))]] = True
         return taken[self.group]
 
-    def deal(self, k: int) -> np.ndarray:
-        """Each image's fold. Groups are dealt like cards, stratum by stratum, the largest first."""
-        fold = np.empty(len(self.size), int)
-        fold[np.lexsort((-self.size, self.stratum))] = np.arange(len(fold)) % k
+    def deal(self, k: int, by_size: bool) -> np.ndarray:
+        """Returns each image's fold. Groups are dealt out stratum by stratum, the largest first."""
+        order = np.lexsort((-self.size, self.stratum))
+        fold = np.empty(len(order), int)
+        if not by_size or self.size.max() == 1:
+            fold[order] = np.arange(len(order)) % k
+            return fold[self.group]
+
+        # Each group goes to the fold with the fewest images of its stratum, and then with the fewest in all.
+        loads = [(0, 0, index) for index in range(k)]
+        for members in np.split(order, np.flatnonzero(np.diff(self.stratum[order])) + 1):
+            loads = sorted((0, total, index) for _, total, index in loads)
+            for group, size in zip(members.tolist(), self.size[members].tolist(), strict=True):
+                in_stratum, total, fold[group] = loads[0]
+                heapq.heapreplace(loads, (in_stratum + size, total + size, loads[0][2]))
         return fold[self.group]
 
-    def _one_of_each_class(self, among: np.ndarray, last: bool) -> np.ndarray:
+    def _one_of_each_class(self, among: np.ndarray, priority: np.ndarray, highest: bool) -> np.ndarray:
+        """Returns, for each class, the group `among` these that has the highest or the lowest priority."""
         images = np.flatnonzero(among[self.group])
-        images = images[self.group[images].argsort(kind="stable")][:: -1 if last else 1]
-        _, first = np.unique(self.labels[images], return_index=True)
-        return np.unique(self.group[images[first]])
+        sign = 1 if highest else -1
+        keys = sign * (priority * len(among) + np.arange(len(among)))[self.group[images]]
+        best = np.full(self.labels.max() + 1, absent := np.iinfo(np.int64).min)
+        np.maximum.at(best, self.labels[images], keys)
+        return np.unique(sign * best[best != absent] % len(among))

@@ -102,4 +102,4 @@ def test_copies_across_splits_are_reported(noise):
     test[:3] = images[:3]
     labels = np.arange(20) % 2
     data = from_arrays(images, labels, val=(val, labels), test=(test, labels))
-    assert data.notes == ("Test images identical to a training image: 3 of 20.",)
+    assert "Test images with a copy among the training or validation images: 3 of 20." in data.notes

@@ -59,7 +59,7 @@ def test_split_and_group_columns(read, images, tmp_path):
     assert not set(data.train // 2) & set(data.val // 2)
     notes = "\n".join(data.notes)
     assert "'Patient ID' is the group. Not used: 'camera'" in notes
-    assert "own split puts in both" in notes
+    assert "Test images whose group also has training" in notes
     assert prepare(tmp_path).fingerprint == data.fingerprint
 
 
