@@ -39,7 +39,7 @@ TOP = LEAST_STEPS * FACTOR ** (len(RUNGS) - 1)
 def mutants(space: DefaultSpace, parent: Architecture, count: int) -> list[Architecture]:
     random, found = Random(0), {parent: None}
     while len(found) < count:
-        child = space.tidy(space.mutate(space.mutate(parent, random), random))
+        child = space.canonical(space.mutate(space.mutate(parent, random), random))
         found |= {child: None} if space.admits(child) else {}
     return list(found)
 
@@ -100,7 +100,7 @@ def main() -> None:
     parser.add_argument("--max-flops", type=float, default=6e6)
     given = parser.parse_args()
     choices, task = Choices(flip=(0,), shift=(0,)), task_of(data.prepare(given.data))
-    parent = DefaultSpace(task, Limits(flops=0.8 * given.max_flops, choices=choices)).sound()[0]
+    parent = DefaultSpace(task, Limits(flops=0.8 * given.max_flops, choices=choices)).starting_networks()[0]
     networks = mutants(
         DefaultSpace(task, Limits(flops=given.max_flops, choices=choices)), parent, given.networks
     )

@@ -109,7 +109,7 @@ class TableSpace(Space):
     def crossover(self, first: Architecture, second: Architecture, random: Random) -> Architecture:
         return network("".join(map(random.choice, zip(genome_of(first), genome_of(second), strict=True))))
 
-    def tidy(self, architecture: Architecture) -> Architecture:
+    def canonical(self, architecture: Architecture) -> Architecture:
         genome = genome_of(architecture)
         canonical = self.grid.canonical.get(genome, genome)
         return architecture if canonical == genome else network(canonical)

@@ -22,7 +22,7 @@ def networks(space_name: str, stream: str, task: Task, seed: int, count: int) ->
     found: list[Architecture] = []
     while len(found) < count:
         mutant = stream == "lineage" and found
-        drawn = space.tidy(
+        drawn = space.canonical(
             space.mutate(random.choice(found[-3:]), random) if mutant else space.sample(random)
         )
         # The peers' loops do not augment, and every contender must do the same work.

@@ -73,7 +73,9 @@ def _baseline(settings: Settings, space: Space, lanes: int) -> str | None:
     if settings.baseline:  # where it is silent, it learns as the search's first networks did
         given = parse(settings.baseline)
         return str(
-            replace(given, learning=replace(space.tidy(Architecture(())).learning, **given.learning.chosen()))
+            replace(
+                given, learning=replace(space.canonical(Architecture(())).learning, **given.learning.chosen())
+            )
         )
     if not isinstance(space, DefaultSpace) or lanes < _LANES_FOR_BASELINE + trainings_needed(settings) - 1:
         return None

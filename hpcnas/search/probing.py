@@ -11,7 +11,7 @@ from hpcnas.search.coordinator import Coordinator
 from hpcnas.search.phase import Listed, Trial
 from hpcnas.spaces import Choices, Limits
 from hpcnas.spaces.default import DefaultSpace, usual_flops
-from hpcnas.spaces.stages import SOUND, Design
+from hpcnas.spaces.stages import STARTING_DESIGNS, Design
 from hpcnas.training.job import Job
 from hpcnas.training.recipes import Recipe
 
@@ -20,7 +20,7 @@ _STEPS = 30
 _QUICK_STEP_S = 0.005  # a device this quick is probed again, for longer and with a network that loads it
 _QUICK_STEPS = 500
 # A design, and its size in usual ones. A shallow network compiles sooner, and learns in fewer steps.
-_SMALL, _LARGE = (Design((1,), 1.7), 0.3), (SOUND[0], 12)
+_SMALL, _LARGE = (Design((1,), 1.7), 0.3), (STARTING_DESIGNS[0], 12)
 _MOST_SHARE = 0.04  # of the time
 _LATE_S = 30.0
 

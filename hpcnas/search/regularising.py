@@ -52,4 +52,4 @@ def learning_choices(
 
 
 def _could_memorise(space: Space, images: int) -> bool:
-    return any(space.cost(each).params >= _PARAMS_TO_MEMORISE * images for each in space.sound())
+    return any(space.cost(each).params >= _PARAMS_TO_MEMORISE * images for each in space.starting_networks())

@@ -63,7 +63,9 @@ def run_search(settings: Settings, data: Dataset, pool: Pool, display: Display) 
             plan = Plan.of(history)
             job = Job("", replace(recipe, folds=1), recipe.steps(plan.final_epochs, len(data.train)))
             space = space_for(settings, task, plan.max_flops, plan.choices)
-            choose = partial(finalists.choose, history, settings, space, str([*space.sound(), *fitting][0]))
+            choose = partial(
+                finalists.choose, history, settings, space, str([*space.starting_networks(), *fitting][0])
+            )
             final_round.train_finalists(
                 coordinator, job, ends_s, finalists.trainings_needed(settings), choose
             )

@@ -65,7 +65,7 @@ class Sizing:
     def _sound_flops(self, limit: float) -> float:
         """What a candidate really has, since other limits may bind first."""
         space = space_for(self.settings, self.coordinator.task, limit)
-        return median([space.cost(each).flops for each in space.sound()] or [limit])
+        return median([space.cost(each).flops for each in space.starting_networks()] or [limit])
 
     def _epochs_for(self, flops: float) -> float:
         """A larger network deserves a longer training, and fewer images need more passes."""

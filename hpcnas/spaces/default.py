@@ -13,20 +13,29 @@ from hpcnas.architecture.layers import ConvBn, Dense, Dropout, GlobalPool, Layer
 from hpcnas.architecture.network import Architecture, Learning, Task
 from hpcnas.spaces.choices import Choices, nearest
 from hpcnas.spaces.space import Limits, Part, Prefix, Space, redraw
-from hpcnas.spaces.stages import SOUND, STRIDE_ABOVE, Design, random_design
+from hpcnas.spaces.stages import BASELINE, STARTING_DESIGNS, Design, random_design, uses_strides
 
 _MOST_FLAT_FEATURES = 4608
 _LEARNING_MUTATIONS = 0.25  # of all mutations
+_ROOM_TO_WIDEN = 5  # the usual limit is at least this many times the narrowest network
 _FILLED = 0.6  # a sound network with less than this share of the largest one's FLOPs is tried later
 
 
 def usual_flops(task: Task) -> float:
-    """The limit on a candidate when no budget suggests another: 41 million for 32x32 images."""
-    return 41e6 * max(math.prod(task.shape[:2]) / 1024, 0.1) ** 0.5 + 2 * 512 * task.classes
+    """Returns the limit on a candidate when no budget suggests another: 41 million for 32x32 images.
+
+    It is higher where even the narrowest network comes near that, as with many channels or huge images.
+    """
+    by_area = 41e6 * max(math.prod(task.shape[:2]) / 1024, 0.1) ** 0.5 + 2 * 512 * task.classes
+    layers = STARTING_DESIGNS[0].layers(task.shape, 1)
+    narrowest = [replace(layer, filters=min(Choices().filters)) for layer in layers[:-1]]  # type: ignore[call-arg]
+    return max(by_area, _ROOM_TO_WIDEN * Architecture(tuple(narrowest)).cost(task).flops)
 
 
 class DefaultSpace(Space):
     default_layers = 24
+    sizable = True
+    takes_choices = True
 
     def __init__(self, task: Task, limits: Limits = Limits()) -> None:  # noqa: B008
         super().__init__(task, limits._replace(flops=limits.flops or usual_flops(task)))
@@ -36,17 +45,20 @@ class DefaultSpace(Space):
         self._rounded: Callable = lru_cache(4096)(self._round)
         self._cost = lru_cache(4096)(self.cost)
         self._rates = tuple(filter(None, choices.dropout))
-        strides = (1, 2) if min(task.shape[:2]) > STRIDE_ABOVE else (1,)
+        strides = (1, 2) if uses_strides(task.shape) else (1,)
         self.vocabulary = (
             *(ConvBn(*settings) for settings in product(choices.filters, choices.k, strides, (1, 2))),
             *(Residual(min(choices.k)), MaxPool(2), GlobalPool(), *map(Dropout, self._rates)),
             *(Dense(units, dropout=rate) for units, rate in product(choices.units, choices.dropout)),
         )
 
-    def sound(self) -> list[Architecture]:
-        widest = [each for design in SOUND if (each := self.widest(design))]
+    def starting_networks(self) -> list[Architecture]:
+        widest = [each for design in STARTING_DESIGNS if (each := self.widest(design))]
         most = max((self._cost(each).flops for each in widest), default=0)
         return sorted(dict.fromkeys(widest), key=lambda each: self._cost(each).flops < _FILLED * most)
+
+    def baseline(self) -> Architecture | None:
+        return self.widest(BASELINE)
 
     def widest(self, design: Design) -> Architecture | None:
         return next(filter(self.admits, reversed(self._widenings(design))), None)
@@ -65,7 +77,7 @@ class DefaultSpace(Space):
         learning = {name: random.choice(values) for name, values in self._learning.items()}
         chosen = replace(chosen, learning=Learning(**learning))
         while random.random() < 0.5:
-            mutant = self.tidy(self.mutate(chosen, random))
+            mutant = self.canonical(self.mutate(chosen, random))
             chosen = mutant if self.admits(mutant) or not self.admits(chosen) else chosen
         return chosen
 
@@ -92,7 +104,7 @@ class DefaultSpace(Space):
         others |= dict.fromkeys(("p", "dropout"), choices.dropout)
         return layer if isinstance(layer, Residual) else redraw(layer, others, random)
 
-    def tidy(self, architecture: Architecture) -> Architecture:
+    def canonical(self, architecture: Architecture) -> Architecture:
         """Each value becomes the nearest choice. A pool moves into its convolution, where it costs less."""
         layers: list[Layer] = []
         for layer in map(self._rounded, architecture.layers):
@@ -135,7 +147,7 @@ class DefaultSpace(Space):
     def _widen(self, design: Design) -> list[Architecture]:
         """Its narrowest form, admitted or not, then each wider one that is admitted."""
         widths = (min(self.choices.filters) * 1.12**power for power in range(64))
-        forms = (self.tidy(Architecture(tuple(design.layers(self.task.shape, each)))) for each in widths)
+        forms = (self.canonical(Architecture(tuple(design.layers(self.task.shape, each)))) for each in widths)
         found = [next(forms)]
         for form in forms:
             if form != found[-1]:

@@ -45,7 +45,7 @@ class EvolutionSpace(Space):
             return MaxPool(random.choice(_CHOICES["size"]))
         return redraw(layer, _CHOICES, random)
 
-    def tidy(self, architecture: Architecture) -> Architecture:
+    def canonical(self, architecture: Architecture) -> Architecture:
         """A pool that is larger than its map is left out."""
         side, kept = min(self.task.shape[:2]), []
         for layer in architecture.layers:

@@ -28,7 +28,7 @@ _DENSE = tuple(map(Dense, _CHOICES["units"]))
 
 class MetabuilderSpace(Space):
     default_layers = 8
-    rates = tuple(float(f"1e-{exponent}") for exponent in range(1, 11))
+    learning_rates = tuple(float(f"1e-{exponent}") for exponent in range(1, 11))
     vocabulary = (*_FEATURES, Flatten(), *_DENSE)
 
     def sample(self, random: Random) -> Architecture:
@@ -38,7 +38,7 @@ class MetabuilderSpace(Space):
             longer = [each for layer in self.vocabulary if (each := self.extend(prefix, layer))]
             choice = random.randrange(max(1, len(longer) + self.may_end(prefix)))
             if choice == len(longer):
-                return Architecture(prefix.layers, Learning(lr=random.choice(self.rates)))
+                return Architecture(prefix.layers, Learning(lr=random.choice(self.learning_rates)))
             prefix = longer[choice]
 
     def random_layer(self, dense: bool, random: Random) -> Layer:

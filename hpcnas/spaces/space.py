@@ -39,7 +39,9 @@ class Space(ABC):
     """
 
     default_layers = MAX_LAYERS
-    rates: tuple[float, ...] = ()  # if any, every architecture carries one as its learning rate
+    sizable = False  # whether its networks grow to fill the limit on FLOPs, so that a planner may choose it
+    takes_choices = False  # whether it reads `limits.choices`
+    learning_rates: tuple[float, ...] = ()  # if any, every architecture carries one as its learning rate
     vocabulary: tuple[Layer, ...]  # what a network that is built layer by layer chooses from
 
     def __init__(self, task: Task, limits: Limits = Limits()) -> None:  # noqa: B008
@@ -68,9 +70,13 @@ class Space(ABC):
     def is_whole(self, prefix: Prefix) -> bool:
         """Whether the space's rules let the output layer come next."""
 
-    def sound(self) -> list[Architecture]:
+    def starting_networks(self) -> list[Architecture]:
         """A few admitted networks that are good on most data, the safest first."""
         return []
+
+    def baseline(self) -> Architecture | None:
+        """Returns a plain network within the limits, which the winner is compared with."""
+        return None
 
     def cost(self, architecture: Architecture) -> Cost:
         return architecture.cost(self.task)
@@ -79,7 +85,7 @@ class Space(ABC):
         """Equally many numbers for any network that fits the images; alike for networks that score alike."""
         return features_of(architecture, self.task)
 
-    def tidy(self, architecture: Architecture) -> Architecture:
+    def canonical(self, architecture: Architecture) -> Architecture:
         """The one way in which the space writes this network."""
         return architecture
 
@@ -118,10 +124,10 @@ class Space(ABC):
             layers.insert(position, self.random_layer(dense, random))
         elif kind == "delete":
             del layers[random.randrange(len(layers))]
-        elif (position := random.randrange(len(layers) + bool(self.rates))) < len(layers):
+        elif (position := random.randrange(len(layers) + bool(self.learning_rates))) < len(layers):
             layers[position] = self.alter(layers[position], random)
         else:
-            return replace(architecture, learning=Learning(lr=random.choice(self.rates)))
+            return replace(architecture, learning=Learning(lr=random.choice(self.learning_rates)))
         return replace(architecture, layers=tuple(layers))
 
     def _within_limits(self, prefix: Prefix, layer: Layer) -> Prefix | None:

@@ -6,39 +6,41 @@ from typing import NamedTuple
 
 from hpcnas.architecture.layers import ConvBn, Dense, Dropout, GlobalPool, Layer, Residual, Shape
 
-STRIDE_ABOVE = 48  # the side from which a convolution may skip pixels
+STRIDE_ABOVE = 48  # the side from which the first convolution skips pixels
+_LAST_MAP = 24  # stages are added until the map has at most this many pixels
 _RESIDUAL = 3  # a stage this deep has two of its convolutions in a residual block
 
 
 class Design(NamedTuple):
-    """A network, but for its width."""
+    """Describes a network whose width is still open."""
 
     depths: tuple[int, ...]  # convolutions in each of the last stages; earlier stages have one
     growth: float  # of the width from one stage to the next
     head: tuple[Layer, ...] = ()
 
     def layers(self, shape: Shape, last_width: float) -> list[Layer]:
-        """Widths are as they come: the space rounds them."""
+        """Returns the layers for images of this shape. The space rounds their widths afterwards."""
         reductions = list(_reductions(shape))
         depths = ((1,) * len(reductions) + self.depths)[-len(reductions) :]
         layers: list[Layer] = []
-        for stage, (depth, (stride, pool)) in enumerate(zip(depths, reductions, strict=True)):
-            width = round(last_width / self.growth ** (len(depths) - 1 - stage))
+        for stage, (depth, (stride, pool, _)) in enumerate(zip(depths, reductions, strict=True)):
+            width = max(1, round(last_width / self.growth ** (len(depths) - 1 - stage)))
             if not layers:  # only the first convolution has few enough channels to be cheap on the full map
                 layers += [ConvBn(width, stride=stride, pool=pool if depth == 1 else 1)]
                 layers += [ConvBn(width, pool=pool)] * (depth > 1)
             else:
                 layers += [Residual()] if depth == _RESIDUAL else [ConvBn(width)] * (depth - 1)
-                layers += [ConvBn(width, pool=pool)]
-        return [*layers, *self.head]
+                layers += [ConvBn(width, stride=stride, pool=pool)]
+        has_nothing_to_average = self.head == _GAP and reductions[-1].pixels == 1
+        return layers if has_nothing_to_average else [*layers, *self.head]
 
 
-_GAP, _DROP = (GlobalPool(),), (Dropout(0.1),)
+_GAP, _DROPOUT = (GlobalPool(),), (Dropout(0.1),)
 # The safest first. The last ones spend more FLOPs on a parameter, for when parameters are what is limited.
-SOUND = (
-    Design((2, 2), 1.6, _DROP),
-    Design((2, 3), 1.6, _DROP),
-    Design((1, 2), 1.8, _DROP),
+STARTING_DESIGNS = (
+    Design((2, 2), 1.6, _DROPOUT),
+    Design((2, 3), 1.6, _DROPOUT),
+    Design((1, 2), 1.8, _DROPOUT),
     Design((2, 2), 1.4, _GAP),
     Design((3, 3), 1.3, _GAP),
     Design((2, 2, 2), 1.5, _GAP),
@@ -48,17 +50,30 @@ BASELINE = Design((2, 1), 1.7, (Dense(128),))
 
 
 def random_design(random: Random) -> Design:
-    """Extra layers cost least on small maps."""
+    """Draws a design. Its later stages tend to be deeper, since layers cost least on small maps."""
     depths = [random.choices((1, 2, 3), weights)[0] for weights in ((8, 1, 0), (5, 4, 1), (2, 5, 3))]
     head = random.choice([(), _GAP, (Dense(128),), (Dropout(0.2),)])
     return Design(tuple(depths), random.choice((1.25, 1.5, 1.75, 2.0)), head)
 
 
-def _reductions(shape: Shape) -> Iterator[tuple[int, int]]:
-    """Each stage's stride and pool. There are two stages at least."""
+class _Reduction(NamedTuple):
+    stride: int
+    pool: int
+    pixels: int  # of the map that the stage leaves
+
+
+def _reductions(shape: Shape) -> Iterator[_Reduction]:
+    """Yields how each stage shrinks the map. There are two stages at least."""
     (short, long), count = sorted(shape[:2]), 0
-    while count < 2 or (short > 1 and short * long > 24):
-        stride = 2 if short > STRIDE_ABOVE and not count else 1
+    while count < 2 or short * long > _LAST_MAP:
+        # No pooling window fits a map that is one pixel thin, such as a signal, so a stride shortens it.
+        is_signal = short == 1 and long > _LAST_MAP
+        stride = 2 if is_signal or (short > STRIDE_ABOVE and not count) else 1
         pool = 2 if short >= 2 * stride else 1
-        yield stride, pool
         short, long, count = -(-short // stride) // pool, -(-long // stride) // pool, count + 1
+        yield _Reduction(stride, pool, short * long)
+
+
+def uses_strides(shape: Shape) -> bool:
+    """Tells whether networks for images of this shape have convolutions that skip pixels."""
+    return any(reduction.stride > 1 for reduction in _reductions(shape))

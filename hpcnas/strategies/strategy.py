@@ -64,7 +64,7 @@ class Strategy(ABC):
         for _ in range(_ATTEMPTS):
             if architecture not in self.seen:
                 break
-            mutant = self.space.tidy(self.space.mutate(architecture, self.random))
+            mutant = self.space.canonical(self.space.mutate(architecture, self.random))
             architecture = mutant if mutant in self.seen or self.space.admits(mutant) else architecture
         return architecture
 
@@ -72,7 +72,7 @@ class Strategy(ABC):
         """A strategy that keeps repeating itself must not leave workers idle, so it is helped along."""
         for attempt in range(50 * _ATTEMPTS):
             drawn = self.propose() if attempt < 3 * _ATTEMPTS else self.space.sample(self.random)
-            architecture = self.space.tidy(drawn)
+            architecture = self.space.canonical(drawn)
             architecture = architecture if attempt < _ATTEMPTS else self.mutated_until_new(architecture)
             if architecture not in self.seen and self.space.admits(architecture):
                 return architecture

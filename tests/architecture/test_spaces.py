@@ -6,6 +6,8 @@ import pytest
 
 from hpcnas.architecture import Task, layers, parse
 from hpcnas.spaces import SPACES, Limits
+from hpcnas.spaces.default import DefaultSpace, usual_flops
+from hpcnas.spaces.stages import Design
 
 CIFAR = Task((32, 32, 3), 10)
 TASKS = [CIFAR, Task((28, 28, 1), 10), Task((5, 40, 2), 3), Task((1, 64, 1), 2), Task((224, 160, 3), 1000)]
@@ -18,7 +20,7 @@ def admitted(space, count, seed=0):
         drawn = space.sample(random)
         if len(found) > 5 and random.random() < 0.8:
             drawn = space.mutate(space.crossover(*random.sample(found, 2), random), random)
-        drawn = space.tidy(drawn)
+        drawn = space.canonical(drawn)
         found += [drawn] * space.admits(drawn)
     return found
 
@@ -28,7 +30,7 @@ def admitted(space, count, seed=0):
 def test_admitted_networks_fit_the_task_and_the_limits(name, task):
     space = SPACES[name](task, Limits(params=300_000, flops=40e6, layers=12))
     for architecture in admitted(space, 40):
-        assert parse(str(architecture)) == architecture == space.tidy(architecture)
+        assert parse(str(architecture)) == architecture == space.canonical(architecture)
         cost = architecture.cost(task)
         assert cost.params <= 300_000 and cost.flops <= 40e6 and len(architecture.layers) < 12
 
@@ -54,7 +56,7 @@ def test_metabuilder_has_the_actions_of_table_1():
     space = SPACES["metabuilder"](CIFAR)
     counts = Counter(layer.word for layer in space.vocabulary)
     assert counts == {"conv": 45, "maxpool": 9, "avgpool": 9, "dense": 4, "bn": 1, "flatten": 1}
-    assert (len(space.rates), space.rates[0], space.rates[-1]) == (10, 0.1, 1e-10)
+    assert (len(space.learning_rates), space.learning_rates[0], space.learning_rates[-1]) == (10, 0.1, 1e-10)
 
 
 @pytest.mark.parametrize("limit", [3, 7, 10])
@@ -84,7 +86,7 @@ def test_evolution_starts_with_one_to_three_layers_a_part_and_grows():
 
 def test_evolution_leaves_out_a_pool_larger_than_its_map():
     space = SPACES["async-evolution"](Task((28, 28, 1), 10))
-    tidied = space.tidy(parse("maxpool(3) maxpool(3) maxpool(2) maxpool(2) conv(10) dense(10)"))
+    tidied = space.canonical(parse("maxpool(3) maxpool(3) maxpool(2) maxpool(2) conv(10) dense(10)"))
     assert tidied == parse("maxpool(3) maxpool(3) maxpool(2) conv(10) dense(10)")
 
 
@@ -105,3 +107,18 @@ def test_mutations_change_add_and_delete_as_two_to_one_to_one():
     parent = parse("conv(11) maxpool(2) dense(13)")
     lengths = Counter(len(space.mutate(parent, random).layers) for _ in range(4000))
     assert [lengths[length] / 4000 for length in (3, 4, 2)] == pytest.approx([0.5, 0.25, 0.25], abs=0.03)
+
+
+@pytest.mark.parametrize(
+    "shape",
+    [
+        *[(1, 1024, 1), (500, 1, 1), (1, 100_000, 3), (3, 5000, 2), (1, 1, 200), (1, 1, 1), (4, 4, 1)],
+        *[(32, 32, 103), (64, 64, 200), (7, 7, 2048), (1024, 1024, 3), (4096, 4096, 4), (512, 512, 224)],
+    ],
+)
+def test_the_default_space_serves_images_of_any_shape(shape):
+    task, random = Task(shape, 5), Random(0)
+    space = DefaultSpace(task)
+    assert len(space.starting_networks()) >= 3 and space.baseline()
+    assert sum(space.admits(space.sample(random)) for _ in range(20)) >= 15
+    assert DefaultSpace(task, Limits(flops=0.3 * usual_flops(task))).widest(Design((1,), 1.7))

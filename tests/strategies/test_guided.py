@@ -40,14 +40,14 @@ def test_finds_better_networks_than_evolution_in_few_trials():
 
 def test_starts_with_the_sound_networks_that_it_has_not_seen():
     strategy = make("guided", "default")
-    first, second, *others = strategy.space.sound()
+    first, second, *others = strategy.space.starting_networks()
     strategy.tell([Evaluation(second, 0.5)])
     assert strategy.ask(len(others) + 1) == [first, *others]
 
 
 def test_spare_workers_get_relatives_of_the_sound_networks():
     strategy = make("guided", "default", pool=40)
-    sound = strategy.ask(len(strategy.space.sound()))
+    sound = strategy.ask(len(strategy.space.starting_networks()))
 
     def novelty(networks):
         return mean(min(len(set(each.layers) - set(one.layers)) for one in sound) for each in networks)
@@ -126,7 +126,7 @@ def test_a_bad_value_is_refused(option, value):
 
 def test_every_network_has_equally_many_finite_features():
     spaces = [kind(TASK) for kind in SPACES.values()]
-    networks = [space.tidy(space.sample(Random(seed))) for space in spaces for seed in range(20)]
+    networks = [space.canonical(space.sample(Random(seed))) for space in spaces for seed in range(20)]
     networks += [parse("lr(1e-3) wd(0)"), parse("maxpool(2) dense(5)")]
     assert np.isfinite(np.array([spaces[0].features(each) for each in networks])).all()
 

@@ -20,7 +20,7 @@ def test_parameter_counts_equal_flax(name):
     task, random = Task((28, 20, 3), 7), Random(0)
     space = SPACES[name](task)
     for _ in range(12):
-        architecture = space.tidy(space.sample(random))
+        architecture = space.canonical(space.sample(random))
         model = StockNetwork(architecture, task)
         stock = jax.eval_shape(lambda x: model.init(jax.random.key(0), x, False), np.zeros((1, *task.shape)))  # noqa: B023
         counts = [

@@ -71,7 +71,7 @@ class Guided(Strategy):
         self._cost = lru_cache(4096)(space.cost)
         self._features = lru_cache(4096)(lambda each: np.array(space.features(each), float))
         self.window = Window(window, self._params)
-        self._sound = space.sound()
+        self._sound = space.starting_networks()
         self._queue = deque(self._sound)
         self._started: deque[Architecture] = deque(maxlen=_MOST_RUNNING)  # `pending` has no repeatable order
         self._results = 0
@@ -170,12 +170,12 @@ class Guided(Strategy):
         return [pool[index] for index in chosen]
 
     def _unseen(self, drawn: Iterable[Architecture]) -> list[Architecture]:
-        distinct = dict.fromkeys(map(self.space.tidy, drawn))
+        distinct = dict.fromkeys(map(self.space.canonical, drawn))
         return [each for each in distinct if each not in self.seen and self._admits(each)]
 
     @cached_property
     def _usual(self) -> _Usual:
-        drawn = (self.space.tidy(self.space.sample(self.random)) for _ in range(_SAMPLES))
+        drawn = (self.space.canonical(self.space.sample(self.random)) for _ in range(_SAMPLES))
         samples = [each for each in drawn if self._params(each) is not None]
         samples = samples or [Architecture(())]  # the output layer alone fits any images
         features = np.array([self._features(each) for each in samples])

@@ -35,7 +35,7 @@ class Actions:
 
     def __init__(self, space: Space) -> None:
         self._space, self._output = space, Output(space.task.classes)
-        self.all: tuple[Action, ...] = (*space.vocabulary, self._output, *space.rates)
+        self.all: tuple[Action, ...] = (*space.vocabulary, self._output, *space.learning_rates)
         self.start = State(space.start)
         # A greedy agent may like one layer so much that only a limit stops it.
         self.max_layers = space.max_layers if space.max_layers < MAX_LAYERS else _DEPTH_WITHOUT_LIMIT
@@ -43,10 +43,10 @@ class Actions:
     def of(self, architecture: Architecture) -> list[Action]:
         """The episode that builds this network, which may come from any space."""
         rate = architecture.learning.lr
-        return [*architecture.layers, self._output, *([rate] if rate and self._space.rates else [])]
+        return [*architecture.layers, self._output, *([rate] if rate and self._space.learning_rates else [])]
 
     def is_final(self, state: State) -> bool:
-        return state.has_output and (state.rate is not None or not self._space.rates)
+        return state.has_output and (state.rate is not None or not self._space.learning_rates)
 
     def after(self, state: State, action: Action) -> State | None:
         """None if the action is not legal in this state."""

@@ -75,7 +75,7 @@ class Agent(Strategy):
         if not finished:  # a dead end under the limits, to be learnt from like a failure
             self._update.buffer.append(Evaluation(state.architecture, None))
         # Noise on Q turns a repeat into one of the runners-up. It settles where one try in four is a repeat.
-        if finished and self.space.tidy(state.architecture) not in self.seen:
+        if finished and self.space.canonical(state.architecture) not in self.seen:
             self._noise *= 0.8
         else:
             self._noise = min(max(2 * self._noise, _LEAST_NOISE), _MOST_NOISE)
