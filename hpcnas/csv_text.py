@@ -1,9 +1,10 @@
-"""Writes CSV files in which users' text stays text."""
+"""Writes CSV files in which users' text stays text, and gets that text back from them."""
 
 import csv
-import io
+import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from types import SimpleNamespace
 from typing import Any
 
 # What a spreadsheet would run. A signed number, such as the label -1, is no formula.
@@ -11,12 +12,29 @@ _FORMULA = re.compile(r"[=@\t\r]|[+-](?!\d+(\.\d+)?\Z)")
 
 
 def to_csv(rows: Iterable[Mapping[str, Any]], columns: Sequence[str], header: bool = True) -> bytes:
-    text = io.StringIO()
-    writer = csv.writer(text, lineterminator="\n")
+    """Returns the rows as UTF-8, with an apostrophe before any text that a spreadsheet would run."""
+    lines: list[str] = []
+    # Before Python 3.13, the writer quotes a carriage return only if its own lines end in one.
+    writer = csv.writer(SimpleNamespace(write=lines.append), lineterminator="\r\n")
     if header:
-        writer.writerow(columns)
+        writer.writerow(map(_cell, columns))
     writer.writerows([_cell(row.get(column)) for column in columns] for row in rows)
-    return text.getvalue().encode()
+    return printable("".join(f"{line[:-2]}\n" for line in lines)).encode()
+
+
+def printable(text: str) -> str:
+    r"""Spells out the bytes of a file's or folder's name that are not UTF-8, as in caf\xe9."""
+    return text.encode(errors="surrogateescape").decode(errors="backslashreplace")
+
+
+def name_on_disk(text: str) -> str:
+    """Undoes `printable`."""
+    return re.sub(r"\\x([89a-f][0-9a-f])", lambda match: os.fsdecode(bytes.fromhex(match[1])), text)
+
+
+def without_apostrophe(cell: str) -> str:
+    """Removes the apostrophe that `to_csv` puts before a formula."""
+    return cell[1:] if cell[:1] == "'" and _FORMULA.match(cell, 1) else cell
 
 
 def _cell(value: Any) -> Any:

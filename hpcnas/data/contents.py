@@ -1,10 +1,12 @@
 """What every format is read into, before any image is decoded or resized."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import ArrayLike
+
+from hpcnas.csv_text import printable
 
 SPLITS = ("train", "val", "test")
 
@@ -41,7 +43,12 @@ class Contents:
 
 
 def examples(items: Iterable[object], most: int = 3) -> str:
-    """The first few items, for a message."""
-    texts = [str(item) for item in items]
-    more = f" and {len(texts) - most:,} more" if len(texts) > most else ""
-    return ", ".join(texts[:most]) + more
+    """Lists the first few items, for a message."""
+    items = list(items)
+    more = f" and {len(items) - most:,} more" if len(items) > most else ""
+    return printable(", ".join(map(str, items[:most]))) + more
+
+
+def counted(remark: str, items: Sequence[object]) -> list[str]:
+    """Returns a note with the number of items and the first few, or no note if there are none."""
+    return [f"{remark}: {len(items):,} ({examples(items)})."] if items else []

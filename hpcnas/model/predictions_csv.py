@@ -1,10 +1,9 @@
-"""What the predict command prints."""
+"""Prints the answers of the predict command."""
 
-import os
 import sys
 from collections.abc import Iterable
 
-from hpcnas.csv_text import to_csv
+from hpcnas.csv_text import printable, to_csv
 from hpcnas.errors import InputError
 from hpcnas.model.model import Prediction
 
@@ -12,15 +11,14 @@ _COLUMNS = ("file", "label", "confidence")
 
 
 def print_predictions(predictions: Iterable[Prediction]) -> None:
-    """An unreadable file keeps its row, with no label, and the reason goes to standard error."""
+    """Prints a CSV. An unreadable file has a row with no label, and the reason goes to standard error."""
     total = unreadable = 0
-    for each in predictions:
-        file = os.fsencode(each.file).decode(errors="backslashreplace")  # a name need not be UTF-8
-        sys.stdout.buffer.write(to_csv([each._asdict() | {"file": file}], _COLUMNS, header=not total))
+    for prediction in predictions:
+        sys.stdout.buffer.write(to_csv([prediction._asdict()], _COLUMNS, header=not total))
         total += 1
-        if each.error:
+        if prediction.error:
             unreadable += 1
-            print(f"hpcnas: {each.error}", file=sys.stderr)
+            print(f"hpcnas: {printable(prediction.error)}", file=sys.stderr)
     sys.stdout.flush()
     if unreadable == total:
         raise InputError("no image could be read")

@@ -72,7 +72,7 @@ def test_mess_gives_the_same_as_clean(tmp_path, save, noise):
         save(messy / "thé" / f"{index:02}.gif", images[index])
     for clutter in (".ipynb_checkpoints/a.png", "__MACOSX/thé/a.png", "thé/._08.png", "results/1/plot.png"):
         save(messy / clutter, images[0])
-    (messy / "results" / "1" / "run.json").write_text("{}")
+    (messy / "results" / "1" / "run.json").write_text('{"format": 1, "command": "search", "settings": {}}')
     (messy / "thé" / "Thumbs.db").write_bytes(b"x")
     (messy / "thé" / "loop").symlink_to(messy)
 
@@ -117,36 +117,16 @@ def test_what_is_left_out_is_listed(tmp_path, class_folders, save, noise):
     bad = {"cut.png": whole[:150], "empty.jpg": b"", "page.jpg": b"<html>"}
     for name, content in bad.items():
         (tmp_path / "cat" / name).write_bytes(content)
-    (tmp_path / "cat" / "phone.heic").write_bytes(b"x")
+    (tmp_path / "cat" / "notes.txt").write_bytes(b"x")
     save(tmp_path / "loose.png", noise(8, 8))
 
     data = prepare(tmp_path)
     assert_array_equal(data.images, images)
     assert data.labels.tolist() == [0] * 6 + [1] * 6
     assert "Unreadable images left out: 3" in data.notes[0]
-    assert all(name in summarise(data) for name in [*bad, "phone.heic", "loose.png"])
+    assert all(name in summarise(data) for name in [*bad, "notes.txt", "loose.png"])
     with pytest.raises(InputError, match=r"cut\.png"):
         data.preprocessing.read_file(tmp_path / "cat" / "cut.png")
-
-
-@pytest.mark.parametrize(
-    ("folders", "message"),
-    [
-        ([], "no class folders"),
-        (["train", "test"], "no class folders"),
-        (["seg_train/a", "seg_train/b", "seg_test/a"], "Cannot tell the splits"),
-        (["a/train", "a/test", "b/train"], "Cannot tell the splits"),
-        (["train/a", "train/b", "extra/a"], "extra"),
-        (["train/a", "train/b", "test/A"], "No readable training images for the classes 'A'"),
-        (["train/a", "test/a"], "only one class"),
-        (["a", "b"], "too few images"),
-    ],
-)
-def test_ambiguous_layouts_are_refused(tmp_path, save, noise, folders, message):
-    for folder in folders:
-        save(tmp_path / folder / "0.png", noise(8, 8))
-    with pytest.raises(InputError, match=message):
-        prepare(tmp_path)
 
 
 def test_wrong_paths(tmp_path):

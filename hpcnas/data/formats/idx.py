@@ -42,7 +42,7 @@ def read(path: Path, scratch: Path) -> Contents:
 
 def _find(folder: Path) -> dict[tuple[str, str], Path]:
     found: dict[tuple[str, str], Path] = {}
-    for file in sorted(folder.iterdir()):
+    for file in sorted(folder.glob("*[uU][bB][yY][tT][eE]*")):
         if (match := _NAME.fullmatch(file.name.lower())) and file.is_file():
             first = found.setdefault((SPLIT_NAMES[match[1]], match[2]), file)
             if file.name not in (first.name, f"{first.name}.gz"):
