@@ -1,4 +1,4 @@
-"""Arrays of images in any of the usual layouts."""
+"""Reads arrays of images in any of the usual layouts."""
 
 import math
 from collections.abc import Iterator
@@ -18,16 +18,21 @@ def as_array(values: ArrayLike, what: str) -> np.ndarray:
         raise InputError(f"The {what} differ in shape. Give them all the same shape.") from error
 
 
-def is_channels_first(shape: tuple[int, ...]) -> bool:
-    """Two equal neighbours are the sides of a square image; otherwise the shorter end is the channels."""
+def guess_channel_axis(shape: tuple[int, ...]) -> str:
+    """Tells from the shape of a batch whether its channels come "first" or "last"."""
     if len(shape) != 4:
-        return False
+        return "last"
     _, first, middle, last = shape
-    return first != middle and (middle == last or first < last)
+    if first == middle:  # the sides of a square image
+        return "last"
+    if middle == last > 1:
+        return "first"
+    is_signal = first == 1 and last <= 16 and middle >= 8 * last
+    return "last" if last <= 4 or is_signal or last <= first else "first"
 
 
-def channels_last(images: np.ndarray) -> np.ndarray:
-    """A view as [N, H, W, C] of [N, H, W], [N, H, W, C] or [N, C, H, W]."""
+def channels_last(images: np.ndarray, channel_axis: str | None = None) -> np.ndarray:
+    """Returns a view as [N, H, W, C] of [N, H, W], [N, H, W, C] or [N, C, H, W]."""
     if images.dtype.kind not in "buif":
         raise InputError(f"The images must be an array of numbers, but their type is {images.dtype}.")
     if images.ndim not in (3, 4) or 0 in images.shape[1:]:
@@ -37,11 +42,12 @@ def channels_last(images: np.ndarray) -> np.ndarray:
         )
     if images.ndim == 3:
         return images[..., None]
-    return np.moveaxis(images, 1, -1) if is_channels_first(images.shape) else images
+    first = (channel_axis or guess_channel_axis(images.shape)) == "first"
+    return np.moveaxis(images, 1, -1) if first else images
 
 
-def chunks(array: np.ndarray) -> Iterator[np.ndarray]:
-    """Slices of a few megabytes, so that an array on disk is never all in memory."""
-    step = max(1, _CHUNK_VALUES // max(1, math.prod(array.shape[1:])))
+def chunks(array: np.ndarray, growth: float = 1) -> Iterator[np.ndarray]:
+    """Yields slices of a few megabytes, or slices that will be that large once they grow by a factor."""
+    step = max(1, int(_CHUNK_VALUES / max(1, math.prod(array.shape[1:]) * max(1, growth))))
     for start in range(0, len(array), step):
         yield array[start : start + step]

@@ -1,61 +1,77 @@
-"""Choosing one shape for all the images of a source, and decoding them to it."""
+"""Decodes all the images of a data set to one shape, in several processes."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import partial
-from statistics import median_low
-from typing import TypeVar
+from typing import BinaryIO, NamedTuple, TypeVar
 
 import numpy as np
 from tqdm import tqdm
 
-from hpcnas.data import arrays, limits, pictures, values
+from hpcnas.data import format1, image_files, limits, survey
 from hpcnas.data.contents import Part
+from hpcnas.data.options import DataOptions
 from hpcnas.data.parallel import in_parallel
-from hpcnas.data.pictures import Facts, UnreadableImage
+from hpcnas.data.pictures import UnreadableImage
 from hpcnas.data.preprocessing import Preprocessing
+from hpcnas.data.survey import Facts, Survey
 from hpcnas.errors import InputError
 
-DEFAULT_PIXELS = 96 * 96  # larger images are shrunk, since a search trains hundreds of networks
+_PREVIEWED_FILES = 32
+_PREVIEW_FROM = 256  # files
 
 T = TypeVar("T")
 
 
-def plan(parts: list[Part], image_size: tuple[int, int] | None) -> tuple[Preprocessing, list[str]]:
-    """The preprocessing that suits these images, and notes on what it will change."""
+class Decoded(NamedTuple):
+    preprocessing: Preprocessing
+    notes: list[str]
+    unreadable: dict[int, str]
+    """The reason for each image that was left out, by its index over all the parts."""
+
+
+def write_images(parts: list[Part], options: DataOptions, output: BinaryIO) -> Decoded:
+    """Chooses the preprocessing, and writes the pixels of every readable image in order."""
     stacks = [part.images for part in parts if isinstance(part.images, np.ndarray)]
     files = [file for part in parts if isinstance(part.images, list) for file in part.images]
-    facts, channels, notes = _survey_arrays(stacks) if stacks else _survey_files(files)
+    if stacks:
+        preprocessing, notes = (format1 if options.format == 1 else survey).plan_arrays(stacks, options)
+        _check_room(output, sum(map(len, stacks)), preprocessing)
+        for stack in stacks:
+            output.writelines(
+                chunk.tobytes()
+                for chunk in preprocessing.convert_in_chunks(stack, preprocessing.channel_axis)
+            )
+        return Decoded(preprocessing, notes, {})
+    if options.format == 1:
+        found = progress(in_parallel(format1.inspect_files, files), len(files), "Measuring")
+        preprocessing, notes = format1.plan_files(list(found), options)
+        decoded = decode_files(files, preprocessing, UnreadableImage)
+        return Decoded(preprocessing, notes, _write(decoded, len(files), preprocessing, output))
 
-    usual = median_low(fact.height for fact in facts), median_low(fact.width for fact in facts)
-    height, width = image_size or _shrunk(*usual)
-    sizes = {(fact.height, fact.width) for fact in facts}
-    if sizes != {(height, width)}:
-        were = f"{len(sizes):,} different sizes" if len(sizes) > 1 else f"{usual[0]}x{usual[1]}"
-        choice = "" if image_size else " Choose another size with --image-size."
-        notes.append(f"Images of {were} are resized to {height}x{width}.{choice}")
-
-    value_range = values.choose_range(fact.extent for fact in facts)
-    if value_range:
-        notes.append(f"Pixel values from {value_range[0]:g} to {value_range[1]:g} are scaled to 0 to 255.")
-    return Preprocessing(height, width, channels, value_range), notes
-
-
-def decode(parts: list[Part], preprocessing: Preprocessing) -> Iterator[np.ndarray | UnreadableImage]:
-    """Every image in order, as uint8 [H, W, C] or as the reason why it cannot be read."""
-    for part in parts:
-        if isinstance(part.images, np.ndarray):
-            for chunk in preprocessing.convert_in_chunks(part.images):
-                yield from chunk
-        else:
-            yield from decode_files(part.images, preprocessing, excused=UnreadableImage)
+    # Opening a small file costs as much as decoding it. So if some files are all alike, the rest are
+    # decoded on that guess and surveyed on the way, and decoded again only if the guess was wrong.
+    guess, unreadable = _guess(files, options), {}
+    if guess:
+        surveyed = Survey()
+        decoded = _noting_facts(
+            in_parallel(partial(_read_and_inspect, guess), files, _bytes(guess)), files, surveyed
+        )
+        unreadable = _write(decoded, len(files), guess, output)
+    else:
+        surveyed = _survey(files)
+    preprocessing, notes = survey.plan_files(surveyed, options)
+    if preprocessing != guess:
+        decoded = decode_files(files, preprocessing, UnreadableImage)
+        unreadable = _write(decoded, len(files), preprocessing, output)
+    return Decoded(preprocessing, notes, unreadable)
 
 
 def decode_files(
     files: list[str], preprocessing: Preprocessing, excused: type[InputError]
 ) -> Iterator[np.ndarray | UnreadableImage]:
-    """A file that raises an `excused` error gives the reason in place of its pixels."""
-    return in_parallel(partial(_read_batch, preprocessing, excused), files)
+    """Yields each file's pixels in order, or the reason if reading it raises an `excused` error."""
+    return in_parallel(partial(_read, preprocessing, excused), files, _bytes(preprocessing))
 
 
 def progress(items: Iterator[T], total: int, title: str) -> Iterator[T]:
@@ -63,60 +79,100 @@ def progress(items: Iterator[T], total: int, title: str) -> Iterator[T]:
     return iter(tqdm(items, title, total, unit=" images", leave=False, disable=None, delay=0.5))
 
 
-def _shrunk(height: int, width: int) -> tuple[int, int]:
-    factor = min(1, math.sqrt(DEFAULT_PIXELS / (height * width)))
-    return max(1, round(height * factor)), max(1, round(width * factor))
+def _guess(files: list[str], options: DataOptions) -> Preprocessing | None:
+    """Plans from a few files, provided that they agree in size, bands and type."""
+    if len(files) < _PREVIEW_FROM:
+        return None
+    try:
+        preview = _survey(files[:: len(files) // _PREVIEWED_FILES])
+        alike = len(preview.tally(lambda facts: (facts[:3], facts.kind))) == 1
+        return survey.plan_files(preview, options)[0] if alike else None
+    except InputError:
+        return None  # the survey of all the files will say what is wrong
 
 
-def _survey_arrays(stacks: list[np.ndarray]) -> tuple[list[Facts], int, list[str]]:
-    views = [arrays.channels_last(stack) for stack in stacks]
-    channels = views[0].shape[3]
-    limits.check(channels, limits.CHANNELS, "Channels", "Put the images on the first axis of the array.")
-    if any(view.shape[3] != channels for view in views):
-        shapes = " and ".join(str(stack.shape) for stack in stacks)
-        raise InputError(f"The splits have different numbers of channels: {shapes}. Make them the same.")
-    notes = []
-    if arrays.is_channels_first(stacks[0].shape):
-        notes.append(f"The array of shape {stacks[0].shape} is read as (images, channels, height, width).")
-    facts = [Facts(view.shape[1], view.shape[2], False, values.measure(view), False) for view in views]
-    return facts, channels, notes
+def _survey(files: list[str]) -> Survey:
+    surveyed, problem = Survey(), None
+    found = progress(in_parallel(_inspect, files), len(files), "Measuring")
+    for facts, file in zip(found, files, strict=True):
+        if isinstance(facts, Facts):
+            surveyed.add(facts, file)
+        else:
+            problem = problem or facts
+    if not surveyed.counts:
+        raise InputError(f"None of the {len(files):,} images is readable. {problem}")
+    return surveyed
 
 
-def _survey_files(files: list[str]) -> tuple[list[Facts], int, list[str]]:
-    found = list(progress(in_parallel(_inspect_batch, files), len(files), "Measuring"))
-    facts = [fact for fact in found if isinstance(fact, Facts)]
-    if not facts:
-        raise InputError(f"None of the {len(files):,} images is readable. {found[0]}")
-    notes = []
-    if stacks := sum(fact.several_frames for fact in facts):
-        notes.append(f"Files with several frames or pages: {stacks:,}. Only the first of each is used.")
-    return facts, 3 if any(fact.colour for fact in facts) else 1, notes
+def _noting_facts(found: Iterable[tuple[T, Facts | None]], files: list[str], surveyed: Survey) -> Iterator[T]:
+    for (image, facts), file in zip(found, files, strict=True):
+        if facts:
+            surveyed.add(facts, file)
+        yield image
 
 
-def _inspect_batch(files: list[str]) -> list[Facts | UnreadableImage]:
-    found: list[Facts | UnreadableImage] = []
+def _write(
+    images: Iterator[np.ndarray | UnreadableImage], count: int, preprocessing: Preprocessing, output: BinaryIO
+) -> dict[int, str]:
+    output.seek(0)
+    output.truncate()
+    _check_room(output, count, preprocessing)
+    unreadable = {}
+    for index, image in enumerate(progress(images, count, "Decoding")):
+        if isinstance(image, np.ndarray):
+            output.write(image.tobytes())
+        else:
+            unreadable[index] = str(image)
+    return unreadable
+
+
+def _bytes(preprocessing: Preprocessing) -> int:
+    return math.prod(preprocessing.shape) * np.dtype(preprocessing.dtype).itemsize
+
+
+def _check_room(output: BinaryIO, count: int, preprocessing: Preprocessing) -> None:
+    limits.check_room(count * _bytes(preprocessing), output.name)
+
+
+def _inspect(files: list[str]) -> Iterator[Facts | UnreadableImage]:
     colour = False  # one colour image settles it, and saves decoding the rest
-    for file in files:
+    for path in files:
         try:
-            found.append(facts := pictures.inspect(file, look_for_colour=not colour))
+            with image_files.open_file(path) as file:
+                facts = survey.inspect(file, look_for_colour=not colour)
             colour = colour or facts.colour
+            yield facts
         except UnreadableImage as error:
-            found.append(_bare(error))
-    return found
+            yield _bare(error)
 
 
-def _read_batch(
+def _read(
     preprocessing: Preprocessing, excused: type[InputError], files: list[str]
-) -> list[np.ndarray | UnreadableImage]:
-    found: list[np.ndarray | UnreadableImage] = []
-    for file in files:
+) -> Iterator[np.ndarray | UnreadableImage]:
+    for path in files:
         try:
-            found.append(preprocessing.read_file(file))
+            yield preprocessing.read_file(path)
         except excused as error:
-            found.append(_bare(error))
-    return found
+            yield _bare(error)
+
+
+def _read_and_inspect(
+    preprocessing: Preprocessing, files: list[str]
+) -> Iterator[tuple[np.ndarray | UnreadableImage, Facts | None]]:
+    colour = False
+    for path in files:
+        facts, image = None, None
+        try:
+            with image_files.open_file(path) as file:
+                picture = file.decode(preprocessing.shape[:2])
+                facts = survey.facts_of(picture, look_for_colour=not colour)
+                image, colour = preprocessing.convert_picture(picture), colour or facts.colour
+                del picture  # before the next large image is decoded
+            yield image, facts
+        except UnreadableImage as error:
+            yield _bare(error), facts
 
 
 def _bare(error: InputError) -> UnreadableImage:
-    """Without the traceback, which would keep the half-read image in memory."""
+    """Drops the traceback, which would keep the half-read image in memory."""
     return UnreadableImage(str(error))

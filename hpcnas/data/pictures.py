@@ -1,120 +1,110 @@
-"""One image at a time, through Pillow."""
+"""Holds one decoded image, and converts between grey, colour and transparency."""
 
-import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
-from pathlib import Path
-from typing import NamedTuple
+from dataclasses import dataclass, replace
 
 import numpy as np
-from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
+from PIL import Image
 
-from hpcnas.data import limits, values
-from hpcnas.errors import InputError, UserError
+from hpcnas.data import arrays, values
+from hpcnas.errors import InputError
 
-# Pillow would otherwise try every format it knows, and hands some to other programs.
-_FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM")
-_MODES = {1: "L", 2: "LA", 3: "RGB", 4: "RGBA"}
-
-# `_open` applies the limit on pixels, and a damaged EXIF block does no harm.
-warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
-warnings.filterwarnings("ignore", message=".*EXIF", module="PIL")
+_LUMA = np.array([0.299, 0.587, 0.114])  # ITU-R 601, as in Pillow
 
 
 class UnreadableImage(InputError):
-    """One file is missing or damaged. A data set can do without it."""
+    """One file is missing, damaged or of no use to the network. A data set can do without it."""
 
 
-class Facts(NamedTuple):
-    height: int
-    width: int
-    colour: bool
-    extent: values.Extent | None
-    several_frames: bool
+@dataclass
+class Picture:
+    pixels: np.ndarray
+    """[height, width, bands], upright, with the file's own values and type."""
+    alpha: bool = False
+    """Whether the last band may be blended away as transparency."""
+    no_data: float | None = None
+    pages: int = 1
+    """The number of pages or slices whose bands `pixels` holds, one page after the other."""
+    unread_pages: bool = False
+    full_size: tuple[int, int] | None = None
+    """The file's height and width, if it was decoded at a fraction of them."""
 
+    @classmethod
+    def of_array(cls, pixels: np.ndarray) -> "Picture":
+        """Wraps an array [H, W, C], whose second or fourth band may be transparency if it is 8-bit data."""
+        if values.stored_type(pixels[None]) != "uint8":
+            return cls(pixels)
+        return cls(pixels.astype(np.uint8), alpha=pixels.shape[2] in (2, 4))
 
-def inspect(path: str | Path, look_for_colour: bool) -> Facts:
-    """Reads only the header, unless the pixels are deep or must be searched for colour."""
-    with _open(path) as image:
-        width, height = image.size
-        if "exif" in image.info and image.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8):
-            width, height = height, width
-        # A phone's JPEG often carries a preview as a second frame.
-        several_frames = image.format != "MPO" and getattr(image, "is_animated", False)
-        if _is_deep(image):
-            return Facts(height, width, False, values.measure(np.asarray(image)), several_frames)
-        colour = look_for_colour and _has_colour(image)
-        return Facts(height, width, colour, values.EIGHT_BIT, several_frames)
+    @property
+    def kind(self) -> str:
+        """Names the file's type, which decides how it compares with files of other types."""
+        if self.pixels.dtype == np.uint8:
+            return "8-bit"
+        return "float" if self.pixels.dtype.kind == "f" else "integer"
 
+    def sample(self) -> np.ndarray:
+        """Returns some of the pixels, as an image of one row."""
+        sample = values.some_pixels(self.pixels[None]).transpose(0, 2, 1)
+        return sample if self.kind == "8-bit" else values.as_floats(sample, self.no_data)
 
-def read(
-    path: str | Path, shape: tuple[int, int, int], value_range: tuple[float, float] | None
-) -> np.ndarray:
-    """A file as uint8 [H, W, C]."""
-    with _open(path) as image:
-        side = 2 * max(shape[:2])
-        image.draft(None, (side, side))  # lets a large JPEG decode at down to an eighth of its size
-        ImageOps.exif_transpose(image, in_place=True)
-        if _is_deep(image):
-            deep = np.asarray(image)
-            return fit(values.to_uint8(deep, values.scale_of(deep, value_range))[..., None], shape)
-        return fit(_in_channels(image, shape[2]), shape)
-
-
-def fit(pixels: np.ndarray, shape: tuple[int, int, int]) -> np.ndarray:
-    """Brings uint8 [h, w, c] to a shape. Stretches, since cropping could cut the subject away."""
-    height, width, channels = shape
-    if pixels.shape[2] != channels:
-        if pixels.shape[2] not in _MODES or channels not in (1, 3):
-            raise InputError(f"The images have {pixels.shape[2]} channels, but {channels} are needed.")
-        pixels = _in_channels(Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels), channels)
-    if pixels.shape == shape:
-        return pixels
-    planes = [Image.fromarray(pixels[..., channel]) for channel in range(channels)]
-    return np.dstack([np.asarray(p.resize((width, height), Image.Resampling.BILINEAR)) for p in planes])
-
-
-def _in_channels(image: Image.Image, channels: int) -> np.ndarray:
-    if channels not in _MODES:
-        raise InputError(f"An image file cannot hold the {channels} channels needed. Give arrays instead.")
-    if channels in (1, 3) and image.has_transparency_data:
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    return np.atleast_3d(np.asarray(image.convert(_MODES[channels])))
-
-
-def _is_deep(image: Image.Image) -> bool:
-    """More than 8 bits a pixel, which Pillow's own conversion would clip."""
-    return image.mode.startswith(("I", "F"))
-
-
-def _has_colour(image: Image.Image) -> bool:
-    if image.mode in ("1", "L", "LA"):
+    def has_colour(self) -> bool:
+        """Tells whether the first page has three bands that differ where they are visible."""
+        if self.pixels.shape[2] // self.pages - self.alpha != 3:
+            return False
+        for rows in arrays.chunks(self.pixels):
+            colours = _on_white(rows) if self.alpha else rows[..., :3]
+            if ((colours != colours[..., :1]) & ~np.isnan(colours)).any():
+                return True
         return False
-    image.draft(None, (256, 256))
-    pixels = _in_channels(image, 3)
-    return bool((pixels != pixels[..., :1]).any())
+
+    def looks_transparent(self) -> bool:
+        """Tells whether the last band is like a mask, rather than a measurement such as infrared."""
+        sample = values.some_pixels(self.pixels[None])[0]
+        colours, alpha = sample[:-1], sample[-1]
+        opaque, visible = np.count_nonzero(alpha == _white(alpha.dtype)), alpha > 0
+        if not visible.any():
+            return False
+        mostly_opaque = 2 * opaque >= visible.sum()
+        one_ink = (colours[:, visible] == colours[:, visible][:, :1]).all()  # the drawing is all in alpha
+        return bool(mostly_opaque or one_ink or (alpha == alpha[0]).all())
+
+    def in_channels(self, channels: int) -> "Picture":
+        """Drops further pages, blends transparency and converts between grey and colour, as far as needed."""
+        pixels, no_data, bands = self.pixels, self.no_data, self.pixels.shape[2]
+        if bands == channels:
+            return self
+        pixels = pixels[..., : bands // self.pages]
+        if self.alpha and pixels.shape[2] != channels:
+            pixels = np.concatenate([_on_white(rows) for rows in arrays.chunks(pixels)])
+        if (pixels.shape[2], channels) == (1, 3):
+            pixels = np.broadcast_to(pixels, (*pixels.shape[:2], 3))
+        elif (pixels.shape[2], channels) == (3, 1):
+            pixels = np.concatenate([_grey(rows, no_data) for rows in arrays.chunks(pixels)])
+        elif pixels.shape[2] != channels:
+            raise InputError(f"The image has {bands} channels, but {channels} are needed.")
+        return replace(self, pixels=pixels, alpha=False, pages=1)
 
 
-@contextmanager
-def _open(path: str | Path) -> Iterator[Image.Image]:
-    source, cure = Path(path), "Shrink or remove it."
-    try:
-        size = source.stat().st_size
-        limits.check(size, limits.FILE_BYTES, f"Bytes in {path}", cure)
-        if size == 0:  # also a pipe or a device, which would never finish opening
-            raise ValueError("the file is empty")
-        # Given a name, Pillow memory-maps an uncompressed TIFF, and scrambles one that is rotated.
-        with source.open("rb") as file, Image.open(file, formats=_FORMATS) as image:
-            limits.check(image.width * image.height, limits.FILE_PIXELS, f"Pixels in {path}", cure)
-            try:
-                yield image
-            except InputError as error:
-                raise UnreadableImage(f"Cannot read {path}: {error}") from error
-    except (UserError, MemoryError):  # neither a signal nor a lack of memory is the file's fault
-        raise
-    except Image.DecompressionBombError as error:
-        raise InputError(f"Pixels in {path}: over the limit of {limits.FILE_PIXELS:,}. {cure}") from error
-    except UnidentifiedImageError as error:
-        raise UnreadableImage(f"Cannot read {path}: it is damaged or not an image") from error
-    except Exception as error:  # Pillow's decoders raise many types on damaged files
-        raise UnreadableImage(f"Cannot read {path}: {getattr(error, 'strerror', None) or error}") from error
+def _white(dtype: np.dtype) -> float:
+    return 1 if dtype.kind == "f" else np.iinfo(dtype).max
+
+
+def _on_white(pixels: np.ndarray) -> np.ndarray:
+    """Blends the last band away. Signed and float values have no white, so what is hidden becomes NaN."""
+    colours, alpha = pixels[..., :-1], pixels[..., -1:]
+    if pixels.dtype == np.uint8:
+        image = Image.fromarray(pixels).convert("RGBA")
+        blended = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image)
+        return np.asarray(blended)[..., : colours.shape[2]]
+    if pixels.dtype.kind != "u":
+        return np.where(alpha > 0, values.as_floats(colours), np.nan)
+    white = _white(pixels.dtype)
+    return np.rint(white - (white - colours) * (alpha / white)).astype(pixels.dtype)
+
+
+def _grey(colours: np.ndarray, no_data: float | None) -> np.ndarray:
+    if colours.dtype == np.uint8:
+        return np.asarray(Image.fromarray(colours).convert("L"))[..., None]
+    floats = values.as_floats(colours, no_data)
+    green = floats[..., 1:2]
+    return green + ((floats - green) @ _LUMA.astype(floats.dtype))[..., None]  # exact where all are equal

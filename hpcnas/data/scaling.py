@@ -1,32 +1,93 @@
-"""The scale that turns pixel values into the network's input. It is fitted on the training images."""
+"""Turns pixel values into the network's input, on a scale that is fitted to the training images."""
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from hpcnas.data import values
 from hpcnas.data.preprocessing import Preprocessing
+from hpcnas.errors import InputError
+
+FARTHEST = 1e30  # in standard deviations; it keeps float32 from overflowing
+
+_SAMPLED_IMAGES = 512
+_SAMPLED_VALUES = 2**18
+_SAMPLED_BYTES = 2**27
+_LONGEST_LINEAR = 6  # standard deviations from the mean
+_REPEATED_OUTLIER_VARIANCE = 0.02  # what saturated pixels or a border may add to the variance of 1
+
+
+class Tails(NamedTuple):
+    """Says where a channel's scale stops being linear, in standard deviations from the mean.
+
+    A value that lies `d` beyond `lower` or `upper` is moved to `softness * log(1 + d / softness)` beyond it.
+    """
+
+    lower: float
+    upper: float
+    lower_softness: float = 1.0
+    upper_softness: float = 1.0
 
 
 @dataclass(frozen=True)
 class Scaling:
-    """The network sees (pixel - mean) / std, channel by channel."""
+    """The network sees (pixel - mean) / std, channel by channel, with the tails compressed and 0 for NaN."""
 
     mean: tuple[float, ...]
     std: tuple[float, ...]
+    tails: tuple[Tails, ...] | None = None
+    """None for ordinary 8-bit images, whose scale is linear throughout."""
 
     def constants(self) -> np.ndarray:
         """Packs the scale into one array for `scale`, so that compiled programs take it as an argument."""
-        return np.array([self.mean, np.reciprocal(self.std, dtype=float)], np.float32)
+        rows = [self.mean, np.reciprocal(self.std, dtype=float)]
+        if self.tails:
+            rows += [split_float64(np.array(self.mean, float)).imag, *np.transpose(self.tails)]
+        return np.array(rows, np.float32)
 
     def unstandardised(self) -> "Scaling":
         """Returns the scale on which pixels run from 0 to 1, which one paper's recipe asks for."""
-        return Scaling((0.0,) * len(self.mean), (255.0,) * len(self.mean))
+        if not self.tails:
+            return Scaling((0.0,) * len(self.mean), (255.0,) * len(self.mean))
+        low, high = self.linear_range()
+        tails = tuple(tail._replace(lower=0.0, upper=1.0) for tail in self.tails)
+        return Scaling(tuple(low.tolist()), tuple((high - low).tolist()), tails)
+
+    def linear_range(self) -> np.ndarray:
+        """Returns [2, channels]: the lowest and the highest pixel value that is not compressed."""
+        if not self.tails:
+            return np.repeat([[0.0], [255.0]], len(self.mean), axis=1)
+        return np.add(self.mean, np.transpose(self.tails)[:2] * self.std)
+
+
+def is_linear(constants: Any) -> bool:
+    """Tells whether the constants are those of a scale without compressed tails."""
+    return len(constants) == 2
 
 
 def scale(pixels: Any, constants: Any) -> Any:
     """Scales a NumPy or JAX array [..., channels] to the network's float32 input."""
-    return (pixels - constants[0]) * constants[1]
+    if is_linear(constants):
+        return (pixels - constants[0]) * constants[1]
+    mean, inverse_std, mean_remainder, lower, upper, lower_softness, upper_softness = constants
+    xp = (pixels if isinstance(constants, np.ndarray) else constants).__array_namespace__()
+    centred = (pixels.real - mean) + (pixels.imag - mean_remainder)  # see `split_float64`
+    with np.errstate(over="ignore"):
+        standard = xp.clip(xp.where(xp.isnan(centred), 0, centred) * inverse_std, -FARTHEST, FARTHEST)
+    linear = xp.clip(standard, lower, upper)
+    softness = xp.where(standard < lower, -lower_softness, upper_softness)
+    return (linear + softness * xp.log1p((standard - linear) / softness)).astype(np.float32)
+
+
+def split_float64(pixels: np.ndarray) -> np.ndarray:
+    """Packs float64, which devices lack, as complex64: the nearest float32, and what is left over."""
+    if pixels.dtype != np.float64:
+        return pixels
+    pairs = pixels.astype(np.complex64)
+    pairs.imag = pixels - pairs.real
+    return pairs
 
 
 class Fitted(NamedTuple):
@@ -36,8 +97,111 @@ class Fitted(NamedTuple):
 
 
 def fit(images: np.ndarray, records: np.ndarray, train: np.ndarray, preprocessing: Preprocessing) -> Fitted:
-    """Fits the scale to the images with the indices `train`."""
+    """Fits the scale to the images with the indices `train`, of which it reads only a bounded sample."""
+    if preprocessing.format == 1:
+        return Fitted(preprocessing, _plain(records, train), ())
+    pixels, smoothed = _sample(images, train)
+    if np.isnan(pixels).all():
+        raise InputError("The training images hold only NaN, infinity or their no-data value.")
+    means, stds, tails = zip(*map(_fit_channel, pixels, smoothed), strict=True)
+    scaling = Scaling(means, stds, tails)
+
+    peaks = records["peak"][train]
+    if images.dtype == np.uint8:
+        dimmest = max(1.0, float(peaks.max()))  # however dark, an 8-bit image has no fractions
+        low, high = np.zeros(len(means)), np.full(len(means), dimmest)
+        plain = _plain(records, train)
+        # The plain moments are exact, and serve unless outliers inflate them or would be huge.
+        std, constant = np.array(plain.std), np.ptp(pixels, axis=(1, 2)) == 0
+        if (constant | (std <= 1.5 * np.array(stds)) & (high <= 32 * std)).all():
+            scaling = plain
+    else:
+        dimmest = float(peaks[peaks > 0].min()) if peaks.any() else 0.0
+        levels, (low, high) = records["level"][train], scaling.linear_range()
+        low, high = np.fmin(low, np.fmin.reduce(levels)), np.fmax(high, np.fmax.reduce(levels))
+    trained_on = values.ValueRange(tuple(low.tolist()), tuple(high.tolist()), dimmest)
+    return Fitted(replace(preprocessing, training_range=trained_on), scaling, ())
+
+
+def _plain(records: np.ndarray, train: np.ndarray) -> Scaling:
+    """Returns the mean and standard deviation of 8-bit images, from the moments in their records."""
     mean = records["mean"][train].mean(axis=0)
     variance = records["mean_square"][train].mean(axis=0) - mean**2
     std = np.sqrt(np.where(variance > 1e-6, variance, 1))  # a constant channel must not divide by zero
-    return Fitted(preprocessing, Scaling(tuple(mean.tolist()), tuple(std.tolist())), ())
+    return Scaling(tuple(mean.tolist()), tuple(std.tolist()))
+
+
+def _sample(images: np.ndarray, train: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Returns pixels [channels, images, pixels], and the same after a median filter has removed specks."""
+    _, height, width, channels = images.shape
+    random = np.random.RandomState(0)  # whose numbers are the same in every release of NumPy
+    count = min(len(train), _SAMPLED_IMAGES, max(32, _SAMPLED_BYTES // images[0].nbytes))
+    chosen = np.sort(random.choice(train, count, replace=False))[:, None]
+    per_image = max(64, _SAMPLED_VALUES // (count * channels))
+    area = height * width
+    places = np.arange(area) if area <= per_image else random.randint(area, size=(count, per_image))
+    rows, columns = np.divmod(places, width)
+    before, pixels, after = (
+        np.moveaxis(images[chosen, (rows + step) % height, (columns + step) % width], -1, 0).astype(float)
+        for step in (-2, 0, 2)  # resizing spreads a hot pixel over its nearest neighbours
+    )
+    median = np.fmax(np.fmin(before, after), np.fmin(np.fmax(before, after), pixels))
+    return pixels, np.where(np.isnan(pixels), np.nan, median)
+
+
+def _fit_channel(pixels: np.ndarray, smoothed: np.ndarray) -> tuple[float, float, Tails]:
+    """Returns the mean, standard deviation and tails of a channel [images, pixels], ignoring outliers."""
+    known = pixels[~np.isnan(pixels)]
+    levels = np.unique(known)
+    if len(levels) < 2:
+        level = float(levels[0]) if len(levels) else 0.0
+        return level, abs(level) or 1.0, Tails(-1.0, 1.0)
+
+    usual = _usual_pixels(pixels, smoothed)
+    lowest, highest = _widened(_usual_range(usual), 2, levels)
+    inliers = known[(known >= lowest) & (known <= highest)]
+    # A bright object is no outlier, but neither may it leave the rest of the image without contrast.
+    quartiles = np.quantile(usual[~np.isnan(usual)], [0.25, 0.75], method="nearest")
+    bounded = inliers.clip(*_widened(quartiles, 30, levels))
+    mean, std = float(bounded.mean()), float(bounded.std()) or float(highest - lowest)
+
+    lower = min(-1.0, max(float(inliers.min() - mean) / std, -_LONGEST_LINEAR))
+    upper = max(1.0, min(float(inliers.max() - mean) / std, _LONGEST_LINEAR))
+    below, above = (mean - known[known < lowest]) / std + lower, (known[known > highest] - mean) / std - upper
+    return mean, std, Tails(lower, upper, _softness(below, len(known)), _softness(above, len(known)))
+
+
+def _usual_pixels(pixels: np.ndarray, smoothed: np.ndarray) -> np.ndarray:
+    """Replaces by NaN each image's lowest and highest value, often a background, a border or saturation."""
+    for source in (smoothed, pixels):  # smoothing leaves nothing of images that hold only specks
+        low, high = np.fmin.reduce(source, axis=1)[:, None], np.fmax.reduce(source, axis=1)[:, None]
+        inner = (source > low) & (source < high)
+        if inner.sum() >= len(source):
+            return np.where(inner, source, np.nan)
+        if (low < high).mean() >= 0.5:  # most images have just two values, and both are signal
+            return source
+    return smoothed
+
+
+def _usual_range(usual: np.ndarray) -> np.ndarray:
+    """Returns the interval that holds 96% of the pixels in most of the images [images, pixels]."""
+    ordered, counts = np.sort(usual, axis=1), (~np.isnan(usual)).sum(axis=1)
+    rows = np.flatnonzero(counts)
+    lows, highs = (ordered[rows, np.rint(share * (counts[rows] - 1)).astype(int)] for share in (0.02, 0.98))
+    return np.array([np.quantile(lows, 0.1, method="nearest"), np.quantile(highs, 0.9, method="nearest")])
+
+
+def _widened(interval: np.ndarray, widths: float, levels: np.ndarray) -> tuple[float, float]:
+    """Extends an interval at both ends. An empty one counts as reaching the nearest other level."""
+    low, high = interval
+    width = high - low or np.abs(levels[levels != low] - low).min()
+    return low - widths * width, high + widths * width
+
+
+def _softness(beyond: np.ndarray, total: int) -> float:
+    """Compresses a tail harder if many of its outliers have one value, as saturation and borders do."""
+    distances, counts = np.unique(beyond, return_counts=True)
+    if not len(counts) or distances[counts.argmax()] <= 0:
+        return 1.0
+    variance = counts.max() / total * math.log1p(distances[counts.argmax()]) ** 2
+    return float(np.clip(math.sqrt(_REPEATED_OUTLIER_VARIANCE / variance), 0.1, 1))

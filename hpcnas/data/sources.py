@@ -88,9 +88,10 @@ def _decoded_path(source: str | Path, options: DataOptions) -> Path:
 def _decoded(name: str, key: Iterable[bytes], read: Callable[[Path], Contents], options: DataOptions) -> Path:
     def fill(folder: Path) -> None:
         with TemporaryDirectory(dir=folder, ignore_cleanup_errors=True) as scratch:
-            store.write(folder, name, read(Path(scratch)), options.image_size)
+            store.write(folder, name, read(Path(scratch)), options)
 
-    return cache.entry(name, chain([repr((store.VERSION, options.image_size)).encode()], key), fill)
+    decoding = store.VERSION, options.format, options.image_size, options.channel_axis
+    return cache.entry(name, chain([repr(decoding).encode()], key), fill)
 
 
 def _part(split: str, images: ArrayLike, labels: ArrayLike, groups: ArrayLike | None = None) -> Part:

@@ -1,6 +1,6 @@
 """The files of a decoded data set. They hold nothing that depends on how it is split.
 
-images.u8       all the images, uint8 [N, H, W, C], with no header
+images.raw      all the images [N, H, W, C], in the preprocessing's type, with no header
 records.npy     a record for each image: see `_record_type`
 about.json      an `About`
 unreadable.txt  a line for each image that was left out
@@ -9,19 +9,20 @@ unreadable.txt  a line for each image that was left out
 import hashlib
 import json
 import math
-import shutil
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
 import numpy as np
 
-from hpcnas.data import duplicates, labels, limits, origins
+from hpcnas.data import duplicates, labels, limits, origins, scaling, values
 from hpcnas.data.contents import SPLITS, Contents
+from hpcnas.data.options import DataOptions
 from hpcnas.data.preprocessing import Preprocessing
 from hpcnas.errors import InputError
 
-VERSION = 1  # part of the cache key: raise it when the files or the decoding change
+VERSION = 2  # part of the cache key: raise it when the files or the decoding change
 UNREADABLE = "unreadable.txt"
+_IMAGES = "images.raw"
 
 
 @dataclass(frozen=True)
@@ -35,19 +36,19 @@ class About:
 
 def read_about(folder: Path) -> About:
     raw = json.loads((folder / "about.json").read_bytes())
-    preprocessing = Preprocessing(**raw["preprocessing"])
+    preprocessing = Preprocessing.from_json(raw["preprocessing"])
     return About(
         raw["name"], tuple(raw["class_names"]), preprocessing, tuple(raw["notes"]), raw["unreadable"]
     )
 
 
 def read(folder: Path) -> tuple[About, np.ndarray, np.ndarray]:
-    """The description, the records and the images."""
+    """Returns the description, the records and the memory-mapped images."""
     try:
         about = read_about(folder)
         records = np.load(folder / "records.npy")
         shape = (len(records), *about.preprocessing.shape)
-        return about, records, np.memmap(folder / "images.u8", np.uint8, "r", shape=shape)
+        return about, records, np.memmap(folder / _IMAGES, about.preprocessing.dtype, "r", shape=shape)
     except (OSError, ValueError, EOFError) as error:
         raise InputError(
             f"The decoded data in {folder} is missing or damaged ({error}). Delete that folder and run "
@@ -55,7 +56,8 @@ def read(folder: Path) -> tuple[About, np.ndarray, np.ndarray]:
         ) from error
 
 
-def write(folder: Path, name: str, contents: Contents, image_size: tuple[int, int] | None) -> None:
+def write(folder: Path, name: str, contents: Contents, options: DataOptions) -> None:
+    """Decodes the contents into a new cache entry."""
     from hpcnas.data import decode  # brings in Pillow, which reading never needs
 
     parts = [part for part in contents.parts if len(part.images)]
@@ -71,64 +73,66 @@ def write(folder: Path, name: str, contents: Contents, image_size: tuple[int, in
         raise InputError(f"{name} has only one class, '{class_names[0]}'. A classifier needs two or more.")
     groups = labels.number_groups(parts)
 
-    preprocessing, notes = decode.plan(parts, image_size)
-    _check_room(folder, name, len(classes) * math.prod(preprocessing.shape))
-    records = np.zeros(len(classes), _record_type(preprocessing.channels))
+    with (folder / _IMAGES).open("wb") as output:
+        preprocessing, notes, unreadable = decode.write_images(parts, options, output)
+    if len(unreadable) == len(classes):
+        raise InputError(f"None of the images is readable. {unreadable[0]}")
+    records = np.zeros(len(classes), _record_type(preprocessing))
     records["label"], records["group"] = classes, groups
     records["split"] = np.repeat([SPLITS.index(part.split) for part in parts], counts)
-
-    unreadable = {}
-    decoded = decode.progress(decode.decode(parts, preprocessing), len(records), "Decoding")
-    with (folder / "images.u8").open("wb") as file:
-        for index, image in enumerate(decoded):
-            if isinstance(image, np.ndarray):
-                file.write(image.tobytes())
-            else:
-                unreadable[index] = f"{image}\n"
     records = np.delete(records, list(unreadable))
-    if not len(records):
-        raise InputError(f"None of the images is readable. {unreadable[0].strip()}")
-    _measure(folder / "images.u8", records, preprocessing.shape)
+    _measure(folder / _IMAGES, records, preprocessing)
 
     about = About(name, class_names, preprocessing, (*contents.notes, *notes), len(unreadable))
     np.save(folder / "records.npy", records)
-    (folder / UNREADABLE).write_text("".join(unreadable.values()), "utf-8", "backslashreplace")
-    (folder / "about.json").write_text(json.dumps(asdict(about), indent=1))
+    reasons = "".join(" ".join(reason.splitlines()) + "\n" for reason in unreadable.values())
+    (folder / UNREADABLE).write_text(reasons, "utf-8", "backslashreplace")
+    content = asdict(about) | {"preprocessing": preprocessing.to_json()}
+    (folder / "about.json").write_text(json.dumps(content, indent=1))
+    images = read(folder)[2]
+    _check_scales(images, records, preprocessing)
     origins.write(folder, parts, unreadable)
-    duplicates.write(folder, read(folder)[2], records)
+    duplicates.write(folder, images, records)
 
 
-def _record_type(channels: int) -> np.dtype:
-    """With each image's hash and moments at hand, any split is checked without reading a pixel."""
-    return np.dtype(
-        [
-            ("label", "<i4"),
-            ("group", "<i4"),
-            ("split", "u1"),
-            ("hash", "<u8"),
-            ("mean", "<f8", (channels,)),
-            ("mean_square", "<f8", (channels,)),
-        ]
-    )
+def _record_type(preprocessing: Preprocessing) -> np.dtype:
+    """Returns the fields that describe an image, with which a split is checked without reading a pixel."""
+    statistics = ("mean", "mean_square") if preprocessing.dtype == "uint8" else ("level",)
+    fields = [("label", "<i4"), ("group", "<i4"), ("split", "u1"), ("hash", "<u8"), ("peak", "<f4")]
+    return np.dtype([*fields, *((name, "<f8", (preprocessing.channels,)) for name in statistics)])
 
 
-def _measure(images: Path, records: np.ndarray, shape: tuple[int, int, int]) -> None:
-    size = math.prod(shape)
-    step = max(1, 2**20 // size)
+def _measure(images: Path, records: np.ndarray, preprocessing: Preprocessing) -> None:
+    """Fills in each image's hash and statistics. It reads the file, since mapped pages would add up."""
+    size = math.prod(preprocessing.shape)
+    step = max(1, 2**19 // size)
     with images.open("rb") as file:
         for start in range(0, len(records), step):
-            batch = np.frombuffer(file.read(step * size), np.uint8).reshape(-1, shape[0] * shape[1], shape[2])
-            planes = batch.transpose(0, 2, 1).astype(np.float64, order="C")
+            batch = np.fromfile(file, preprocessing.dtype, step * size).reshape(-1, *preprocessing.shape)
             rows = records[start : start + step]
-            rows["hash"] = np.frombuffer(b"".join(hashlib.sha256(i.data).digest()[:8] for i in batch), "<u8")
-            rows["mean"] = planes.mean(axis=2)
-            rows["mean_square"] = np.square(planes).mean(axis=2)
+            digests = (hashlib.sha256(image.data).digest()[:8] for image in batch)
+            rows["hash"] = np.frombuffer(b"".join(digests), "<u8")
+            if batch.dtype != np.uint8:
+                rows["level"], rows["peak"] = values.brightness(batch)
+                continue
+            planes = batch.reshape(len(batch), -1, batch.shape[3]).transpose(0, 2, 1).astype(float, order="C")
+            rows["mean"] = planes @ np.ones(planes.shape[2]) / planes.shape[2]
+            rows["mean_square"] = np.vecdot(planes, planes) / planes.shape[2]
+            rows["peak"] = batch.reshape(len(batch), -1).max(axis=1)
 
 
-def _check_room(folder: Path, name: str, size: int) -> None:
-    limits.check_unpacked(size, name)
-    if size > (free := shutil.disk_usage(folder).free):
-        raise InputError(
-            f"{name} needs {size / 1e9:.1f} GB when decoded, but {folder.parent} has {free / 1e9:.1f} GB "
-            "free. Set HPCNAS_CACHE to a larger disk, or use a smaller --image-size."
-        )
+def _check_scales(images: np.ndarray, records: np.ndarray, preprocessing: Preprocessing) -> None:
+    """Refuses a given validation or test split if a trained model would refuse most of its images."""
+    train, *others = (np.flatnonzero(records["split"] == number) for number in range(len(SPLITS)))
+    if not len(train) or len(train) == len(records):
+        return
+    expected = scaling.fit(images, records, train, preprocessing).preprocessing.training_range
+    for split, indices in zip(SPLITS[1:], others, strict=True):
+        sample = indices[:: 1 + len(indices) // 64]
+        found = [expected.mismatches(images[index][None]) for index in sample] if expected else []
+        problems = [problem[0] for problem in found if problem]
+        if 2 * len(problems) > len(sample):
+            raise InputError(
+                f"The {split} images are on another scale than the training images. In one of them, the "
+                f"{problems[0]}. Scale every split in the same way."
+            )

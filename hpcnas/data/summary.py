@@ -12,17 +12,18 @@ _MOST_LINES = 30
 def summarise(dataset: Dataset) -> str:
     height, width, channels = dataset.shape
     colour = {1: "grey", 3: "colour"}.get(channels, f"{channels} channels")
+    depth = "" if dataset.images.dtype == np.uint8 else f" in {dataset.images.dtype}"
     total, classes, groups = len(dataset.labels), len(dataset.class_names), len(np.unique(dataset.groups))
     grouped = f", {groups:,} groups" if groups < total else ""
     unreadable = (dataset.folder / store.UNREADABLE).read_text("utf-8").splitlines()
     sections = [
-        [f"{dataset.name}: {total:,} images, {height}x{width} {colour}, {classes:,} classes{grouped}"],
+        [f"{dataset.name}: {total:,} images, {height}x{width} {colour}{depth}, {classes:,} classes{grouped}"],
         _class_table(dataset),
         [f"Note: {note}" for note in dataset.notes],
         _first(unreadable, "unreadable images"),
         [
-            "Mean         " + " ".join(f"{value:.1f}" for value in dataset.scaling().mean),
-            "Deviation    " + " ".join(f"{value:.1f}" for value in dataset.scaling().std),
+            "Mean         " + " ".join(f"{value:.6g}" for value in dataset.scaling().mean),
+            "Deviation    " + " ".join(f"{value:.6g}" for value in dataset.scaling().std),
             f"Fingerprint  {dataset.fingerprint}",
             f"Cache        {dataset.folder}",
         ],

@@ -4,7 +4,7 @@ from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from hpcnas.data import Preprocessing
-from hpcnas.data.scaling import Scaling
+from hpcnas.data.scaling import Scaling, Tails
 
 
 @dataclass(frozen=True)
@@ -18,16 +18,17 @@ class ModelCard:
 
     def to_json(self) -> dict[str, Any]:
         """Returns the content of model.json, less its format version."""
-        content = asdict(self)
+        content = asdict(self) | {"preprocessing": self.preprocessing.to_json()}
         return content | content.pop("scaling")
 
     @classmethod
     def from_json(cls, content: dict[str, Any]) -> "ModelCard":
         """Reads the content of a model.json of any format."""
+        tails = tuple(Tails(*tail) for tail in content.get("tails") or ()) or None
         return cls(
             content["architecture"],
             content["class_names"],
-            Preprocessing(**content["preprocessing"]),
-            Scaling(tuple(content["mean"]), tuple(content["std"])),
+            Preprocessing.from_json(content["preprocessing"]),
+            Scaling(tuple(content["mean"]), tuple(content["std"]), tails),
             content.get("blocks", {}),
         )

@@ -1,4 +1,4 @@
-"""From stored uint8 images to the batches that a network sees."""
+"""Makes the batches that a network sees: it gathers stored images, scales them and augments them."""
 
 from collections.abc import Callable, Iterator
 from functools import cache
@@ -10,16 +10,16 @@ import numpy as np
 from jax import Array
 
 from hpcnas.architecture.layers import Shape
-from hpcnas.data.scaling import scale
+from hpcnas.data.scaling import is_linear, scale, split_float64
 from hpcnas.training.backend import Backend
 from hpcnas.training.recipes import Recipe
 
 # A plan says how to make one batch. It has a row for each of these, and a column for each image.
-INDEX, MIRRORED, DOWN, ACROSS, CUT_TOP, CUT_LEFT, CUT_SIZE = range(7)
-# Only if images are warped, which takes four times the reading: a 2x2 matrix, less the identity.
+INDEX, FLIP, SHIFT_Y, SHIFT_X, CUTOUT_TOP, CUTOUT_LEFT, CUTOUT_SIZE = range(7)
+# A plan with an affine warp, which reads four times the pixels, also holds a 2x2 matrix less the identity.
 WARP = slice(7, 11)
 _WARP_UNIT = 1e-4
-_WARPED = 0.75  # of the images. A warp also blurs, and the network has to know sharp images too.
+_WARP_PROBABILITY = 0.75  # a warp also blurs, and the network has to know sharp images too
 
 
 class Feed:
@@ -28,19 +28,20 @@ class Feed:
     def __init__(self, images: np.ndarray, backend: Backend) -> None:
         self.shape = images.shape[1:]
         self._resident = images.nbytes <= backend.resident_bytes
-        self._images = jax.device_put(images) if self._resident else np.asarray(images)
+        self._images = jax.device_put(split_float64(images)) if self._resident else np.asarray(images)
         self._make = _compiled_maker(backend)
 
     def source(self, plans: list[np.ndarray]) -> tuple[Any, list[np.ndarray]]:
-        """Images that hold all these batches, and the plans with their indices into those."""
+        """Returns images that hold all these batches, and the plans with their indices into those."""
         if self._resident:
             return self._images, plans
         local = np.array(plans)
         wanted = local[:, INDEX].flatten()
         local[:, INDEX] = np.arange(len(wanted)).reshape(len(plans), -1)
-        return self._images[wanted], list(local)
+        return split_float64(self._images[wanted]), list(local)
 
     def batch(self, plan: np.ndarray, scaling: np.ndarray) -> Array:
+        """Makes one batch, given the constants of a `Scaling`."""
         images, (plan,) = self.source([plan])
         return self._make(images, plan, scaling)
 
@@ -52,29 +53,34 @@ def _compiled_maker(backend: Backend) -> Callable:
 
 @cache
 def batch_maker(backend: Backend) -> Callable:
+    """Returns the function that makes a batch from the images, a plan and the scale's constants."""
+
     def make(images: Array, plan: Array, scaling: Array) -> Array:
         _, height, width, _ = images.shape
-        each = plan[:, :, None, None]
+        choices = plan[:, :, None, None]
         y, x = np.arange(height)[:, None], np.arange(width)
+        # Interpolation must not spread NaN or an outlier, but a linear scale can wait and is then done once.
+        scale_last = is_linear(scaling)
 
         def pixels_at(rows: Any, columns: Any) -> Array:
             rows, columns = (
-                jnp.clip(rows + each[DOWN], 0, height - 1),
-                jnp.clip(columns + each[ACROSS], 0, width - 1),
+                jnp.clip(rows + choices[SHIFT_Y], 0, height - 1),
+                jnp.clip(columns + choices[SHIFT_X], 0, width - 1),
             )
-            columns = jnp.where(each[MIRRORED], width - 1 - columns, columns)
-            return images.at[each[INDEX], rows, columns].get(
+            columns = jnp.where(choices[FLIP], width - 1 - columns, columns)
+            pixels = images.at[choices[INDEX], rows, columns].get(
                 mode="promise_in_bounds", wrap_negative_indices=False
             )
+            return pixels if scale_last else scale(pixels, scaling)
 
-        if len(each[WARP]):
-            (a, b, c, d), dy, dx = each[WARP] * _WARP_UNIT, y - (height - 1) / 2, x - (width - 1) / 2
+        if len(choices[WARP]):
+            (a, b, c, d), dy, dx = choices[WARP] * _WARP_UNIT, y - (height - 1) / 2, x - (width - 1) / 2
             pixels = _bilinear(pixels_at, y + a * dy + b * dx, x + c * dy + d * dx)
         else:
             pixels = pixels_at(y, x)
-        down, across = y - each[CUT_TOP], x - each[CUT_LEFT]
-        kept = (jnp.minimum(down, across) < 0) | (jnp.maximum(down, across) >= each[CUT_SIZE])
-        scaled = (scale(pixels, scaling) * kept[..., None]).astype(backend.dtype)
+        down, across = y - choices[CUTOUT_TOP], x - choices[CUTOUT_LEFT]
+        kept = (jnp.minimum(down, across) < 0) | (jnp.maximum(down, across) >= choices[CUTOUT_SIZE])
+        scaled = ((scale(pixels, scaling) if scale_last else pixels) * kept[..., None]).astype(backend.dtype)
         return scaled.transpose(["NHWC".index(axis) for axis in backend.layout])
 
     return backend.part(make)
@@ -92,7 +98,7 @@ def _bilinear(pixels_at: Callable[[Array, Array], Array], rows: Array, columns: 
 def training_plans(
     indices: np.ndarray, shape: Shape, recipe: Recipe, seed: int, first_step: int
 ) -> Iterator[np.ndarray]:
-    """Shuffled epochs end to end, for ever. A step's plan depends only on the seed and the step's number."""
+    """Yields shuffled epochs for ever. A step's plan depends only on the seed and the step's number."""
     epoch, skipped = divmod(first_step * recipe.batch, len(indices))
     waiting: list[np.ndarray] = []
     while True:
@@ -109,7 +115,7 @@ def training_plans(
 def ordered_plans(
     indices: np.ndarray, shape: Shape, batch: int, recipe: Recipe | None = None
 ) -> Iterator[np.ndarray]:
-    """The images in order, unchanged or as the recipe augments them. Repeats fill the last batch up."""
+    """Yields the images in order, augmented if there is a recipe. Repeated images fill the last batch."""
     random = np.random.default_rng(0)
     for start in range(0, len(indices), batch):
         own = np.resize(indices[start : start + batch], batch)
@@ -122,13 +128,13 @@ def _plain(indices: np.ndarray) -> np.ndarray:
 
 def _augmented(indices: np.ndarray, shape: Shape, recipe: Recipe, random: np.random.Generator) -> np.ndarray:
     plan, count = _plain(indices), len(indices)
-    plan[MIRRORED] = random.random(count) < recipe.flip
-    plan[[DOWN, ACROSS]] = random.integers(-recipe.shift, recipe.shift + 1, (2, count))
+    plan[FLIP] = random.random(count) < recipe.flip
+    plan[[SHIFT_Y, SHIFT_X]] = random.integers(-recipe.shift, recipe.shift + 1, (2, count))
     if recipe.cutout:  # its centre may be any pixel
-        plan[[CUT_TOP, CUT_LEFT]] = random.integers(0, shape[:2], (count, 2)).T - recipe.cutout // 2
-        plan[CUT_SIZE] = recipe.cutout
+        plan[[CUTOUT_TOP, CUTOUT_LEFT]] = random.integers(0, shape[:2], (count, 2)).T - recipe.cutout // 2
+        plan[CUTOUT_SIZE] = recipe.cutout
     if not recipe.warp:
         return plan
-    most = np.where(random.random(count) < _WARPED, recipe.warp / _WARP_UNIT, 0)
-    turn, taller, wider, shear = most * random.uniform(-1, 1, (4, count))
-    return np.vstack([plan, np.array([taller, turn, shear / 2 - turn, wider], np.int32)])
+    most = np.where(random.random(count) < _WARP_PROBABILITY, recipe.warp / _WARP_UNIT, 0)
+    rotation, zoom_y, zoom_x, shear = most * random.uniform(-1, 1, (4, count))
+    return np.vstack([plan, np.array([zoom_y, rotation, shear / 2 - rotation, zoom_x], np.int32)])

@@ -8,12 +8,9 @@ from hpcnas.errors import InputError
 LABELS = np.arange(30) % 3
 
 FORMS = {
-    "floats to 1": lambda x: (x / 255).astype(np.float32),
     "floats to 255": lambda x: x.astype(float),
     "int64": lambda x: x.astype(int),
-    "16 bits": lambda x: x.astype(np.uint16) * 257,
     "8 bits in 16": lambda x: x.astype(np.uint16),
-    "signed": lambda x: x / 127.5 - 1,
     "channels first": lambda x: x.transpose(0, 3, 1, 2),
     "lists": lambda x: x.tolist(),
 }
@@ -25,15 +22,43 @@ def test_every_form_gives_the_same_pixels(noise, form, shape):
     images = noise(30, *shape)
     given = FORMS[form](images)
     data = from_arrays(given, LABELS)
-    assert_array_equal(data.images, images)
+    assert_array_equal(data.images, images, strict=True)
     assert_array_equal(data.preprocessing.convert_arrays(given[:2]), images[:2])
     assert_array_equal(data.preprocessing.convert_arrays(data.images), images)
 
 
-def test_splits_may_differ_in_scale(noise):
-    images, test = noise(30, 8, 8, 1), noise(30, 8, 8, 1)
-    data = from_arrays(images / 255, LABELS, test=(test.astype(float), LABELS))
-    assert_array_equal(data.images, np.concatenate([images, test]))
+@pytest.mark.parametrize(("train", "test"), [(1 / 255, 1), (1, 1 / 255), (257.0, 1), (1, 257.0)])
+def test_splits_on_different_scales_are_refused(noise, train, test):
+    with pytest.raises(InputError, match=r"test images are on another scale.* run from .* run from"):
+        from_arrays(noise(30, 8, 8) * train, LABELS, test=(noise(30, 8, 8) * test, LABELS))
+
+
+@pytest.mark.parametrize(
+    ("given", "axis", "shape"),
+    [
+        ((500, 1, 1), None, (500, 1, 1)),
+        ((1, 500, 3), None, (1, 500, 3)),
+        ((1, 500, 12), None, (1, 500, 12)),
+        ((3, 1, 500), None, (1, 500, 3)),
+        ((1, 40, 101), None, (40, 101, 1)),
+        ((103, 9, 9), None, (9, 9, 103)),
+        ((9, 9, 103), None, (9, 9, 103)),
+        ((6, 10, 20), "last", (6, 10, 20)),
+        ((8, 8, 8), "first", (8, 8, 8)),
+    ],
+)
+def test_the_channel_axis_is_found_and_a_saved_model_reads_arrays_alike(noise, given, axis, shape):
+    images = noise(30, *given)
+    data = from_arrays(images, LABELS, options=DataOptions(channel_axis=axis))
+    assert data.shape == shape
+    assert_array_equal(data.preprocessing.convert_arrays(images), data.images)
+    assert_array_equal(data.preprocessing.convert_arrays(images[3]), data.images[3:4])
+
+
+def test_shrinking_keeps_the_thin_lines_of_a_mask():
+    masks = np.zeros((30, 40, 40), bool)
+    masks[np.arange(30), np.arange(30)] = True
+    assert from_arrays(masks, LABELS, options=DataOptions(image_size=(8, 8))).images.any(axis=(1, 2, 3)).all()
 
 
 @pytest.mark.parametrize(
@@ -82,11 +107,9 @@ def test_resizing_arrays_and_files_agrees(tmp_path, noise, save):
 
 def test_new_arrays_for_a_saved_model(noise):
     grey = noise(5, 8, 8, 1)
-    assert_array_equal(Preprocessing(8, 8, 1).convert_arrays(grey.repeat(3, axis=3) / 255), grey)
+    assert_array_equal(Preprocessing(8, 8, 1).convert_arrays(grey.repeat(3, axis=3) * 1.0), grey)
     assert_array_equal(Preprocessing(8, 8, 1).convert_arrays(grey[0, ..., 0]), grey[:1])
     assert_array_equal(Preprocessing(8, 8, 3).convert_arrays(grey), grey.repeat(3, axis=3))
-    with pytest.raises(InputError, match="expects 0 to 1"):
-        Preprocessing(8, 8, 1).convert_arrays(grey / 127.5 - 1)
     with pytest.raises(InputError, match="1 channels, but 6"):
         Preprocessing(8, 8, 6).convert_arrays(grey)
 

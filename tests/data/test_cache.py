@@ -76,7 +76,7 @@ prepare(sys.argv[1])
 
 def test_a_damaged_or_unwritable_cache(tmp_path, class_folders, monkeypatch):
     class_folders(tmp_path)
-    os.truncate(prepare(tmp_path).folder / "images.u8", 10)
+    os.truncate(prepare(tmp_path).folder / "images.raw", 10)
     with pytest.raises(InputError, match="Delete that folder"):
         prepare(tmp_path)
     monkeypatch.setenv("HPCNAS_CACHE", str(tmp_path / "cat" / "000.png" / "cache"))

@@ -1,6 +1,5 @@
 import json
 import unicodedata
-from dataclasses import asdict
 
 import loky
 import numpy as np
@@ -93,9 +92,9 @@ def test_twelve_bits_in_sixteen_keep_their_levels(tmp_path, save):
     ramp = np.arange(4096, dtype=np.uint16).reshape(64, 64)
     files = [save(tmp_path / "ab"[index // 3] / f"{index}.png", ramp // (index + 1)) for index in range(6)]
     data = prepare(tmp_path)
-    assert [int(image.max()) for image in data.images] == [255, 127, 85, 64, 51, 42]
-    saved = Preprocessing(**json.loads(json.dumps(asdict(data.preprocessing))))
-    assert saved == data.preprocessing == Preprocessing(64, 64, 1, (0, 4095))
+    assert [int(image.max()) for image in data.images] == [4095, 2047, 1365, 1023, 819, 682]
+    saved = Preprocessing.from_json(json.loads(json.dumps(data.preprocessing.to_json())))
+    assert saved == data.preprocessing
     assert_array_equal([*map(saved.read_file, files[4:])], data.images[4:])
 
 

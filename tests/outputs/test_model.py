@@ -22,7 +22,7 @@ def test_probabilities_follow_from_the_saved_scaling_and_weights(saved):
     odds = np.exp(logits + model.weights["output.bias"])
     np.testing.assert_allclose(model.probabilities(IMAGES), odds / odds.sum(1, keepdims=True), atol=1e-5)
     assert model.predict(IMAGES).tolist() == ["abc"[answer] for answer in odds.argmax(1)]
-    assert model.predict(IMAGES[:, None] / 255).tolist() == model.predict(IMAGES).tolist()
+    assert model.predict(IMAGES[:, None] * 1.0).tolist() == model.predict(IMAGES).tolist()
     assert model.predict(IMAGES[5]).tolist() == [model.predict(IMAGES)[5]]
     assert model.probabilities(IMAGES[:0]).shape == (0, 3)
     assert model.predict(IMAGES[:0]).tolist() == []

@@ -42,7 +42,7 @@ def test_the_file_says_what_it_needs_and_answers(saved):
     hpcnas.load(saved("gap", names=["é", "=1", "a,b"])).export_onnx("deep/model.onnx")
     about = onnxruntime.InferenceSession("deep/model.onnx").get_modelmeta().custom_metadata_map
     assert json.loads(about["class_names"]) == ["é", "=1", "a,b"]
-    assert json.loads(about["preprocessing"]) == {"height": 4, "width": 4, "channels": 1, "value_range": None}
+    assert json.loads(about["preprocessing"]).items() >= {"height": 4, "width": 4, "channels": 1}.items()
 
 
 def test_a_slip_cannot_overwrite_the_weights(saved):
