@@ -16,7 +16,7 @@ IMAGE_SUFFIXES = (
     *(".ppm", ".pgm", ".pbm", ".pnm", ".pfm", ".tga", ".btf", ".tf8", ".exr"),
     *(".heic", ".heif", ".hif", ".avif", ".dcm", ".dicom", ".jp2", ".j2k", ".jpf", ".jpx", ".jxl", ".jxr"),
 )
-_CLUTTER = {"__macosx", "thumbs.db", "desktop.ini", "@eadir"}
+_CLUTTER = {"__macosx", "thumbs.db", "desktop.ini", "@eadir", "lost+found"}
 _MANIFEST = ".hpcnas-files.json"
 _MOST_JSON_BYTES = 2**24
 

@@ -4,8 +4,6 @@ import json
 from collections.abc import Collection
 from pathlib import Path
 
-import numpy as np
-
 from hpcnas.data import labels
 from hpcnas.data.contents import Part
 
@@ -20,9 +18,7 @@ def write(folder: Path, parts: list[Part], unreadable: Collection[int]) -> None:
     for part in parts:
         count = len(part.images)
         files += _lasting_names(part.images, folder) if isinstance(part.images, list) else range(count)
-        groups += (
-            [""] * count if part.groups is None else labels._texts(np.asarray(part.groups), part, "groups")
-        )
+        groups += labels.group_texts(part)
     for name, column in ((_FILES, files), (_GROUPS, groups)):
         readable = [value for index, value in enumerate(column) if index not in unreadable]
         (folder / name).write_text(json.dumps(readable))

@@ -1,4 +1,4 @@
-"""The formats that a path may have. A new one is a module shaped like `Format`, added to FORMATS."""
+"""Reads a path in any of the formats. A new one is a module shaped like `Format`, added to FORMATS."""
 
 import csv
 import tarfile
@@ -16,13 +16,13 @@ from hpcnas.errors import InputError
 
 class Format(Protocol):
     def matches(self, path: Path) -> bool:
-        """Whether a file or folder has this format, judging by names."""
+        """Tells whether a file or folder has this format, judging by names."""
 
     def files(self, path: Path) -> Sequence[str | Path]:
-        """Every file that the data depends on, so that the cache notices a change."""
+        """Lists every file that the data depends on, so that the cache notices a change."""
 
     def read(self, path: Path, scratch: Path) -> Contents:
-        """The images and labels. Large arrays are unpacked into `scratch` and memory-mapped."""
+        """Returns the images and labels. Large arrays are unpacked into `scratch` and memory-mapped."""
 
 
 # The first that matches is used.

@@ -1,15 +1,14 @@
-"""A folder for each class, either directly or inside folders named for the splits."""
+"""Reads a folder of images, whose labels are the names of its folders or are in tables among them."""
 
-import os
-import re
+from collections.abc import Iterable
 from pathlib import Path
 
-from hpcnas.data.contents import SPLIT_NAMES, Contents, Part, examples
-from hpcnas.data.files import is_image, walk
+from hpcnas.data.contents import Contents, Part, counted, examples
+from hpcnas.data.files import is_run_folder, list_folder
+from hpcnas.data.formats import cells, class_folders, columns, found_tables, masks, table
+from hpcnas.data.formats.class_folders import ClassFolders, NoClassFolders
+from hpcnas.data.formats.locating import Locator
 from hpcnas.errors import InputError
-
-# The image files in each folder, by the folder's names below the top.
-Tree = dict[tuple[str, ...], list[str]]
 
 
 def matches(path: Path) -> bool:
@@ -17,66 +16,93 @@ def matches(path: Path) -> bool:
 
 
 def files(path: Path) -> list[str]:
-    return list(filter(is_image, walk(path)))
+    survey = _Survey(path)
+    images = [file for found in survey.listing.images.values() for file in found]
+    tables = [str(start.path) for start in survey.tables]
+    if survey.folders and not survey.has_main_table:
+        return images + tables
+    # Rows may name files outside the folder, and files that are yet to arrive.
+    return list(dict.fromkeys([*images, *tables, *_images_of(survey.contents().parts)]))
 
 
 def read(path: Path, scratch: Path) -> Contents:
-    by_folder: dict[str, list[str]] = {}
-    others = []
-    for file in walk(path):
-        if is_image(file):
-            by_folder.setdefault(file.rpartition(os.sep)[0], []).append(file)
+    return _Survey(path).contents()
+
+
+class _Survey:
+    """The images, masks, class folders and tables that a folder holds."""
+
+    def __init__(self, top: Path) -> None:
+        self.top = top
+        self.listing = list_folder(top)
+        self.tree, self.masks = masks.remove(self.listing.images)
+        self.folders: ClassFolders | None = None
+        try:
+            self.folders = class_folders.read(top, self.tree)
+        except NoClassFolders as error:
+            self._why_no_folders = str(error)
+        self.tables = found_tables.find(self.listing, self.folders.folders if self.folders else ())
+
+        main = found_tables.start_of(top / "labels.csv")
+        self.has_predictions = main is not None and columns.are_predictions(main)
+        self.has_main_table = False
+        if main and not self.has_predictions:
+            names_images = any(start.path == main.path for start in self.tables)
+            labelled = found_tables.has_labels(main)
+            # Beside class folders, a labels.csv that names no image is a list of the classes.
+            self.has_main_table = (labelled and (names_images or not self.tree)) or not main.is_utf8
+            if self.has_main_table or (labelled and not self.folders and not self.tables):
+                self.has_main_table, self.tables = True, [main]
+
+    def contents(self) -> Contents:
+        tables = [cells.read(start.path) for start in self.tables]
+        if self.has_main_table:
+            found = table.contents(*table.read_rows(tables[0], Locator(self.top, self.listing)))
+            why = "labels.csv does not list them"
+        elif self.folders:
+            parts, notes = found_tables.beside_class_folders(tables, self.folders, self.listing)
+            found = Contents(self.folders.parts + parts, notes=(*self.folders.notes, *notes))
+            why = "they are in no class folder"
+        elif labelled := list(filter(found_tables.has_labels, tables)):
+            found = table.contents(*found_tables.rows_of_all(labelled, self.listing))
+            why = "no table labels them"
         else:
-            others.append(Path(file).relative_to(path))
-    tree = _unwrapped({Path(folder).relative_to(path).parts: found for folder, found in by_folder.items()})
+            raise self._refusal()
+        return Contents(found.parts, notes=(*self._left_out(found.parts, why), *found.notes))
 
-    depth = 2 if _has_splits(tree, path) else 1  # of the class folders
-    loose, nested = [], []
-    parts = []
-    for names, images in tree.items():
-        if len(names) < depth:
-            loose += [Path(image).relative_to(path) for image in images]
-            continue
-        split = SPLIT_NAMES[names[0].lower()] if depth == 2 else "train"
-        parts.append(Part(split, images, [names[depth - 1]] * len(images)))
-        if len(names) > depth:
-            nested.append(Path(*names))
-    if not parts or (depth == 1 and all(names[0].lower() in SPLIT_NAMES for names in tree if names)):
-        found = f"It holds {examples(others)}. " if others else ""
-        raise InputError(
-            f"{path} has no class folders with images in them. {found}Put each class's images in a folder "
-            "of its own, or give the path of a CSV of labels or of an NPZ file."
-        )
+    def _left_out(self, parts: list[Part], why: str) -> list[str]:
+        by_folder = self.folders and not self.tables
+        used = set() if by_folder else {*_images_of(parts), *(str(start.path) for start in self.tables)}
+        images = self.folders.unlabelled if self.folders and by_folder else self.tree
+        remarks = {
+            f"Images left out because {why}": [file for found in images.values() for file in found],
+            "Images left out because they are masks of other images": self.masks,
+            "Files left out because they are not of a known image type": self.listing.others,
+        }
+        notes = ["labels.csv is not used, because it holds a model's predictions."] * self.has_predictions
+        for remark, found in remarks.items():
+            notes += counted(remark, [self.listing.relative(file) for file in found if file not in used])
+        return notes
 
-    remarks: dict[str, list[Path]] = {
-        "Images left out because they are in no class folder": loose,
-        "Files left out because they are not of a known image type": others,
-        "Folders that count as part of the class above them": nested,
-    }
-    notes = tuple(
-        f"{remark}: {len(found):,} ({examples(found)})." for remark, found in remarks.items() if found
-    )
-    return Contents(parts, notes=notes)
-
-
-def _unwrapped(tree: Tree) -> Tree:
-    """Steps into a lone folder, such as unpacking an archive leaves."""
-    while len({names[:1] for names in tree}) == 1 and () not in tree:
-        tree = {names[1:]: images for names, images in tree.items()}
-    return tree
+    def _refusal(self) -> InputError:
+        if is_run_folder(self.top):
+            return InputError(f"{self.top} is a run's folder. Give its data, or the path of its splits.csv.")
+        hint = ""
+        if self.has_predictions:
+            hint = (
+                " Its labels.csv is not used, because it holds a model's predictions. If you have checked "
+                "them, delete its column 'confidence'."
+            )
+        elif self.tables:
+            start = self.tables[0]
+            hint = (
+                f" If {start.path} has the labels, name their column 'label': its headings are "
+                f"{examples(start.headings, 8)}."
+            )
+        elif self.listing.others:
+            hint = f" It also holds {examples(map(self.listing.relative, self.listing.others))}."
+        return InputError(self._why_no_folders + hint)
 
 
-def _has_splits(tree: Tree, path: Path) -> bool:
-    """A folder called `train` with no folders inside is a class: the kind that runs on rails."""
-    deep = [names for names in tree if len(names) > 1]
-    hints = [
-        names for names in deep if re.search(r"(?<![a-z])train(ing)?(?![a-z])", "/".join(names[:2]).lower())
-    ]
-    if not hints:
-        return False
-    if strays := sorted({names[0] for names in tree if names and names[0].lower() not in SPLIT_NAMES}):
-        raise InputError(
-            f"Cannot tell the splits from the classes in {path}, which holds {'/'.join(hints[0])} and the "
-            f"folders {examples(strays)}. Arrange it as train/CLASS, val/CLASS and test/CLASS only."
-        )
-    return True
+def _images_of(parts: Iterable[Part]) -> list[str]:
+    return [str(file) for part in parts for file in part.images]

@@ -1,0 +1,112 @@
+"""Tells from the name of a folder or file whether it is a split, a fold, a shard or a mask."""
+
+import re
+from collections import Counter
+from collections.abc import Collection
+from functools import lru_cache
+
+from hpcnas.data.contents import SPLIT_NAMES
+
+UNLABELLED = "unlabelled"
+
+_SPLIT_WORDS = {
+    **SPLIT_NAMES,
+    **{word + end: split for word, split in SPLIT_NAMES.items() for end in ("set", "data", "images")},
+    **dict.fromkeys(("unlabeled", "unlabelled", "unlabel", "unsorted", "unseen", "inference"), UNLABELLED),
+    **dict.fromkeys(("pred", "predict", "prediction", "predictions"), UNLABELLED),
+}
+_CONTAINER_WORDS = {"images", "image", "imgs", "img", "jpegimages", "data", "dataset", "files"}
+_FILLERS = {*_CONTAINER_WORDS, "set", "split", "photos", "pictures", "to", "for", "single"}
+_FOLD_WORDS = {"fold", "folds", "kfold", "cv", "split", "splits", "crossval"}
+_SHARD_WORDS = {"part", "partition", "shard", "batch", "chunk", "subset", "set", "folder", "archive", "vol"}
+_CLASS_WORDS = {"class", "cls", "label", "category", "grade", "digit", "type", "stage", "level"}
+_NUMBER_WORDS = {"one", "two", "three", "four", "five", "st", "nd", "rd", "th", "of"}
+MASK_WORDS = (
+    *("mask", "masks", "seg", "segs", "segmentation", "segmentations", "segmap", "trimap", "trimaps"),
+    *("label", "labels", "annotation", "annotations", "annot", "anno", "gt", "groundtruth", "superpixels"),
+)
+
+
+@lru_cache(4096)
+def words(name: str) -> tuple[str, ...]:
+    """Splits a name into lower-case words and numbers, so that trainLabels_2 gives train, labels and 2."""
+    if name.lower() in SPLIT_NAMES:
+        return (name.lower(),)
+    found = re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|\d+|[^\W\d_]+", name)
+    return tuple(" ".join(found).lower().replace("ground truth", "groundtruth").split())
+
+
+@lru_cache(4096)
+def split_word(name: str) -> str | None:
+    """Returns the split that a name mentions, or UNLABELLED, or None if it mentions none or several."""
+    found = {_SPLIT_WORDS[word] for word in words(name) if word in _SPLIT_WORDS}
+    if UNLABELLED in found:
+        return UNLABELLED
+    return found.pop() if len(found) == 1 else None
+
+
+def plain_split(name: str) -> str | None:
+    """Returns the split of a name that says nothing else, as training_set does and freight_train does not."""
+    split = split_word(name)
+    return split if split and not _besides_the_split(name) else None
+
+
+def splits_among(siblings: Collection[str]) -> dict[str, str]:
+    """Returns the split of each name that is one. seg_train is a split only beside the like of seg_test."""
+    mentions = {name: split for name in siblings if (split := split_word(name))}
+    kinds = Counter(rest for rest, _ in {(_besides_the_split(n), split) for n, split in mentions.items()})
+    return {n: split for n, split in mentions.items() if plain_split(n) or kinds[_besides_the_split(n)] > 1}
+
+
+def is_container(name: str) -> bool:
+    """Tells whether a name, such as images, says nothing of what the images show."""
+    return bool(words(name)) and (_CONTAINER_WORDS.issuperset(words(name)) or name.lower() == "jpegimages")
+
+
+def mentions_masks(name: str) -> bool:
+    return not set(words(name)).isdisjoint(MASK_WORDS) or name.lower().endswith("annot")
+
+
+def is_masks(name: str) -> bool:
+    """Tells whether a name says nothing but masks or labels, which with_mask does not."""
+    return mentions_masks(name) and {*MASK_WORDS, *_FILLERS, "class", "object"}.issuperset(words(name))
+
+
+def series(name: str) -> tuple[str, ...] | None:
+    """Returns the words of a numbered or lettered name, such as site_A, or None for any other name."""
+    rest = tuple(w for w in words(name) if not (re.fullmatch(r"\d+|[a-z]", w) or w in _NUMBER_WORDS))
+    return rest if len(rest) < len(words(name)) else None
+
+
+def is_numbered(siblings: Collection[str]) -> bool:
+    """Tells whether names differ only in a number or letter, unless they say that they are classes."""
+    found = {series(name) for name in siblings}
+    return len(found) == 1 and (rest := found.pop()) is not None and _CLASS_WORDS.isdisjoint(rest)
+
+
+def says_class(name: str) -> bool:
+    return not _CLASS_WORDS.isdisjoint(series(name) or ())
+
+
+def is_fold(name: str) -> bool:
+    return not _FOLD_WORDS.isdisjoint(series(name) or ())
+
+
+def is_part(name: str) -> bool:
+    """Tells whether a name is that of a fold or shard, such as cv3, images_part_1 or images_001."""
+    rest = series(name)
+    if not rest:
+        return False
+    says_nothing = {*_CONTAINER_WORDS, "train"}.issuperset(rest)
+    return is_fold(name) or says_nothing or not _SHARD_WORDS.isdisjoint(rest)
+
+
+def parts_among(siblings: Collection[str]) -> list[str]:
+    """Returns the folds or shards. One that has no fellow, such as 12.banana_split, may be a class."""
+    parts = [name for name in siblings if is_part(name)]
+    fellows = Counter(map(series, parts))
+    return [name for name in parts if fellows[series(name)] > 1]
+
+
+def _besides_the_split(name: str) -> tuple[str, ...]:
+    return tuple(w for w in words(name) if not (w in _SPLIT_WORDS or w in _FILLERS or w.isdigit()))
