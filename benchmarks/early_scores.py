@@ -23,14 +23,14 @@ from benchmarks.results_file import ResultsFile, read_rows
 from hpcnas import data
 from hpcnas.architecture import Architecture
 from hpcnas.cluster.devices import own_cores, place
-from hpcnas.search.ladder import FACTOR
-from hpcnas.search.opening import task_of
-from hpcnas.search.plan import LEAST_STEPS
+from hpcnas.planning.policy import Policy
 from hpcnas.spaces import Choices, Limits
 from hpcnas.spaces.default import DefaultSpace
-from hpcnas.training.job import Job
+from hpcnas.training.job import CandidateJob
 from hpcnas.training.recipes import RECIPES
+from hpcnas.workflow.opening import task_of
 
+FACTOR, LEAST_STEPS = Policy.halving_factor, Policy.least_steps
 RUNGS = ("rung_0", "rung_1", "rung_2")
 COLUMNS = ("architecture", *RUNGS, "inherited", "long")
 TOP = LEAST_STEPS * FACTOR ** (len(RUNGS) - 1)
@@ -63,7 +63,7 @@ def inherit(weights: dict, child: Architecture, parents_weights: dict, parent: A
     return weights
 
 
-def train(source: str, job: Job) -> float | None:
+def train(source: str, job: CandidateJob) -> float | None:
     from hpcnas.training.loop import open_trainer
 
     dataset = data.prepare(source)
@@ -71,15 +71,15 @@ def train(source: str, job: Job) -> float | None:
 
 
 def scores(source: str, steps: int, parent: Architecture, parents_file: str, child: Architecture) -> dict:
-    row, job = {"architecture": str(child)}, Job(str(child), RECIPES["default"], LEAST_STEPS)
+    row, job = {"architecture": str(child)}, CandidateJob(str(child), RECIPES["default"], LEAST_STEPS)
     with tempfile.NamedTemporaryFile() as file:
         for rung, name in enumerate(RUNGS):
             before = LEAST_STEPS * FACTOR**rung // FACTOR if rung else 0
-            more = {"steps": LEAST_STEPS * FACTOR**rung - before, "start": file.name if rung else None}
-            row[name] = train(source, replace(job, keep=file.name, steps_before=before, **more))
-        train(source, replace(job, steps=1, keep=file.name))  # for what the parent does not have
+            more = {"steps": LEAST_STEPS * FACTOR**rung - before, "start_from": file.name if rung else None}
+            row[name] = train(source, replace(job, save_to=file.name, steps_before=before, **more))
+        train(source, replace(job, steps=1, save_to=file.name))  # for what the parent does not have
         save_file(inherit(load_file(file.name), child, load_file(parents_file), parent), file.name)
-        row["inherited"] = train(source, replace(job, start=file.name, steps_before=TOP))
+        row["inherited"] = train(source, replace(job, start_from=file.name, steps_before=TOP))
     return row | {"long": train(source, replace(job, steps=steps))}
 
 
@@ -110,9 +110,9 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         start = {"initializer": take_a_core, "initargs": (cores, f"{folder}/taken")}
         pool = loky.ProcessPoolExecutor(len(cores), env=place(0, [cores], []).environment(), **start)
-        job = Job(str(parent), RECIPES["default"], TOP, keep=f"{folder}/parent")
+        job = CandidateJob(str(parent), RECIPES["default"], TOP, save_to=f"{folder}/parent")
         pool.submit(train, given.data, job).result()
-        for row in pool.map(partial(scores, given.data, given.steps, parent, job.keep), left):
+        for row in pool.map(partial(scores, given.data, given.steps, parent, job.save_to), left):
             results.append(row)
     found = {name: np.array([float(row[name] or 0) for row in read_rows(given.out)]) for name in COLUMNS[1:]}
     print(f"After the long training: mean {found['long'].mean():.2%}, best {found['long'].max():.2%}")

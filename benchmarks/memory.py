@@ -10,9 +10,9 @@ from benchmarks.throughput.workload import networks
 from hpcnas import data
 from hpcnas.cluster.local import LocalPool
 from hpcnas.cluster.protocol import Alive, Finished, Key, Order, Setup
-from hpcnas.search.opening import task_of
-from hpcnas.training.job import Job
+from hpcnas.training.job import CandidateJob
 from hpcnas.training.recipes import RECIPES
+from hpcnas.workflow.opening import task_of
 
 
 def trainers_megabytes() -> int:
@@ -37,7 +37,9 @@ def main() -> None:
 
         next_report()
         for number, network in enumerate(networks("default", "random", task_of(sample), 0, count), 1):
-            pool.send(rank, Order(Key("search", number), Job(str(network), RECIPES["default"], steps=1)))
+            pool.send(
+                rank, Order(Key("search", number), CandidateJob(str(network), RECIPES["default"], steps=1))
+            )
             report = next_report()
             assert isinstance(report, Finished) and report.outcome.status == "ok", (str(network), report)
             if number % 125 == 0:

@@ -3,9 +3,11 @@
 import csv
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from hpcnas.csv_text import to_csv
-from hpcnas.runs.history import Record
+
+Row = dict[str, Any]
 
 
 def read_rows(path: Path) -> list[dict[str, str]]:
@@ -20,11 +22,11 @@ class ResultsFile:
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_bytes(to_csv([], columns))
 
-    def find(self, cell: Record) -> dict[str, str] | None:
+    def find(self, cell: Row) -> dict[str, str] | None:
         """The first row that has all of the cell's values."""
         texts = dict(zip(cell, *csv.reader([to_csv([cell], [*cell], header=False).decode()]), strict=True))
         return next((row for row in read_rows(self._path) if texts.items() <= row.items()), None)
 
-    def append(self, *rows: Record) -> None:
+    def append(self, *rows: Row) -> None:
         with self._path.open("ab") as file:
             file.write(to_csv(rows, self._columns, header=False))

@@ -18,13 +18,13 @@ from pathlib import Path
 from benchmarks.results_file import ResultsFile
 from benchmarks.sleeping import TRAINER, modelled
 from hpcnas.cluster.simulated import SimulatedPool
+from hpcnas.config.resolving import resolve
+from hpcnas.engine.progress import Display
 from hpcnas.errors import Stopped
-from hpcnas.runs.folder import Run
-from hpcnas.search.display import Display
-from hpcnas.search.opening import load_data
-from hpcnas.search.search_run import run_search
-from hpcnas.search.settling import settle
+from hpcnas.runs.run import Run
 from hpcnas.strategies import STRATEGIES
+from hpcnas.workflow.loading import load_data
+from hpcnas.workflow.search import run_search
 
 COLUMNS = (
     "measure",
@@ -41,8 +41,8 @@ ASYNCHRONOUS = [name for name in STRATEGIES if not name.endswith("-sync")]
 def idle_share(folder: Path, workers: int) -> float:
     """From the first dispatch to the last. Idle is all but the time that a worker says it trained."""
     trials = Run(folder).history.finished("search").values()
-    first, last = (pick(each["started_s"] for each in trials) for pick in (min, max))
-    busy = sum(min(each["train_s"], last - each["started_s"]) for each in trials)
+    first, last = (pick(each.started_s for each in trials) for pick in (min, max))
+    busy = sum(min(each.train_s, last - each.started_s) for each in trials)
     return 1 - busy / (workers * (last - first))
 
 
@@ -61,7 +61,7 @@ def with_ranks(strategy: str, folder: Path, given: argparse.Namespace) -> dict:
 
 def simulated(strategy: str, folder: Path, given: argparse.Namespace) -> dict:
     """Stops the run at its last trial, then times continuing it as far as the next dispatch."""
-    settings = settle(
+    settings = resolve(
         "search", {"strategy": strategy, "space": space_for(strategy), "trials": 10**7, "out": str(folder)}
     )
     dispatched: list[float] = []

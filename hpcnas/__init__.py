@@ -14,10 +14,6 @@ __all__ = ["InputError", "Model", "Result", "load", "search"]
 # Imported on first use, since every rank and --help import this file.
 _HOMES = {"InputError": "errors", "Model": "model", "Result": "api", "load": "model", "search": "api"}
 
-# A subpackage's first import binds its name here, and `search` would then hide the function of that name.
-importlib.import_module("hpcnas.search")
-del globals()["search"]
-
 
 def __getattr__(name: str) -> object:
     if name not in _HOMES:

@@ -12,15 +12,14 @@ from numpy.typing import ArrayLike
 
 from hpcnas.cluster.launch import run_on_rank_zero
 from hpcnas.cluster.protocol import Pool
+from hpcnas.config.settings import SEARCH_SETTINGS
 from hpcnas.data import from_arrays
+from hpcnas.engine.progress import Display
 from hpcnas.errors import InputError
 from hpcnas.model import Model, load
-from hpcnas.runs.folder import Run
+from hpcnas.runs.run import Run
 from hpcnas.runs.tables import winner_of
-from hpcnas.search.display import Display
-from hpcnas.search.entry import start_run
-from hpcnas.search.settings import SEARCH_SETTINGS
-from hpcnas.search.settling import settle
+from hpcnas.workflow.entry import start_run
 
 
 @dataclass(frozen=True)
@@ -33,6 +32,8 @@ class Result:
     flops: int
     val_accuracy: float
     test_accuracy: float | None  # None if the test images could not be scored
+    metric: str  # by which the winner was chosen
+    test_score: float | None  # in that metric
 
     @cached_property
     def model(self) -> Model:
@@ -83,18 +84,14 @@ def search(
 
 
 def _given(settings: dict[str, Any]) -> dict[str, Any]:
-    """The settings as the command line would give them."""
+    """Returns the settings as the command line would give them."""
     if unknown := [name for name in settings if name not in SEARCH_SETTINGS]:
         raise InputError(f"there is no setting {unknown[0]!r}: choose from {', '.join(SEARCH_SETTINGS)}")
-    given = {name: _text(value) for name, value in settings.items() if value is not None}
-    if "warm_start" in given:
-        sources = given["warm_start"]
-        given["warm_start"] = [*map(_text, sources)] if isinstance(sources, list | tuple) else [sources]
-    return given
-
-
-def _text(value: Any) -> Any:
-    return os.fspath(value) if isinstance(value, os.PathLike) else value
+    return {
+        name: os.fspath(value) if isinstance(value, os.PathLike) else value
+        for name, value in settings.items()
+        if value is not None
+    }
 
 
 def _search(
@@ -115,15 +112,17 @@ def _search(
     if arrays["labels"] is None:
         raise InputError("an array of images needs labels, as in search(images, labels)")
     given["data"] = "arrays"
-    dataset = from_arrays(data, **arrays, options=settle("search", given).data_options())
-    return start_run("search", given, pool, launched, display, dataset)
+    return start_run(
+        "search", given, pool, launched, display, lambda options: from_arrays(data, **arrays, options=options)
+    )
 
 
 def _result(run: Run) -> Result:
     row = winner_of(run.history)
     assert row
-    facts = {name: row[name] for name in ("params", "flops", "val_accuracy", "test_accuracy")}
-    return Result(run.path.absolute(), row["architecture"], **facts)
+    final = row.final
+    scores = final.accuracy or 0.0, row.test_accuracy, run.info.metric, row.test_fitness
+    return Result(run.path.absolute(), final.architecture, final.params, final.flops, *scores)
 
 
 def _end_all_ranks_on_a_crash() -> None:

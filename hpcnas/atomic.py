@@ -1,10 +1,20 @@
-"""Files that are whole or absent, whenever the process is killed."""
+"""Writes files so that they are whole or absent, whenever the process is killed."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 
 def write_atomically(path: Path, content: bytes) -> None:
+    """Writes a file, making its folder if need be."""
+    with staged(path, content) as partial:
+        partial.replace(path)
+
+
+@contextmanager
+def staged(path: Path, content: bytes) -> Iterator[Path]:
+    """Writes the content to a hidden file beside `path`, which is removed unless the caller renames it."""
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
     try:
@@ -12,6 +22,6 @@ def write_atomically(path: Path, content: bytes) -> None:
             file.write(content)
             file.flush()
             os.fsync(file.fileno())
-        partial.replace(path)
+        yield partial
     finally:
         partial.unlink(missing_ok=True)

@@ -3,6 +3,8 @@ import os
 import numpy as np
 import pytest
 
+from tests.searching import search  # noqa: F401
+
 
 @pytest.fixture(scope="session", autouse=True)
 def private_environment(tmp_path_factory):

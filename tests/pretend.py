@@ -9,7 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from hpcnas.atomic import write_atomically
-from hpcnas.training.job import Outcome
+from hpcnas.training.job import Outcome, ProbeJob, ScoringJob
 
 TRAINER = "tests.pretend:Trainer"
 
@@ -17,11 +17,12 @@ TRAINER = "tests.pretend:Trainer"
 def outcome_of(job, seconds=0.0):
     """The same for the same network. Validation and test disagree about which network is better."""
     score = zlib.crc32(job.architecture.encode()) % 1000 / 2000
-    score = 0.4 + score if job.steps else 0.9 - score
-    if job.steps and (file := job.weights or job.keep):
-        write_atomically(Path(file), job.architecture.encode())
-    steps = job.steps_before + job.steps
-    return Outcome("ok", score, score, 0.5, steps, 1.0, train_s=max(seconds, 1e-3), confusion=[[0, 0, 1]])
+    if isinstance(job, ScoringJob):
+        return Outcome("ok", 0.9 - score, 0.9 - score, train_s=1e-3, confusion=((0, 0, 1),))
+    score += 0.4
+    if job.save_to and score > getattr(job, "save_above", -1):
+        write_atomically(Path(job.save_to), job.architecture.encode())
+    return Outcome("ok", score, score, 0.5, job.steps_before + job.steps, 1.0, train_s=max(seconds, 1e-3))
 
 
 class Trainer:
@@ -34,7 +35,7 @@ class Trainer:
             raise RuntimeError("the device is broken")
 
     def run(self, job, report):
-        fault = None if job.augmentations else self._fault(job)  # probes are spared
+        fault = None if isinstance(job, ProbeJob) else self._fault(job)  # probes are spared
         if fault == "break":
             (self.scratch / f"broken-{os.getppid()}").touch()
         if fault in ("segfault", "break"):
@@ -53,6 +54,8 @@ class Trainer:
 
     def _fault(self, job):
         """Each of `faults` strikes one job; `always` strikes every job whose text contains the key."""
+        if job.batch_halvings < self.told.get("batch_halvings", 0):
+            return "out_of_memory"
         for number, fault in enumerate(self.told.get("faults", [])):
             try:
                 (self.scratch / f"fault-{number}").touch(exist_ok=False)

@@ -1,18 +1,23 @@
 import pytest
 
 from hpcnas.cluster.simulated import SimulatedPool
-from hpcnas.search import opening, search_run, settling, train_run
-from hpcnas.search.display import Display
-from tests.search.simulating import modelled
+from hpcnas.config.resolving import resolve
+from hpcnas.engine.progress import Display
+from hpcnas.workflow.loading import load_data
+from hpcnas.workflow.search import run_search
+from hpcnas.workflow.train import run_training
+from tests.simulating import modelled
 
 
 @pytest.fixture
 def search(stripes, tmp_path):
+    """Runs a command on a simulated cluster, by default on the stripes and into the folder `run`."""
+
     def run(workers=3, pretend=modelled, pool=None, command="search", **given):
-        settings = settling.settle(command, {"data": stripes, "out": str(tmp_path / "run")} | given)
-        carry_out = search_run.run_search if command == "search" else train_run.run_training
+        settings = resolve(command, {"data": stripes, "out": str(tmp_path / "run")} | given)
+        carry_out = run_search if command == "search" else run_training
         return carry_out(
-            settings, opening.load_data(settings), pool or SimulatedPool(workers, pretend), Display(True)
+            settings, load_data(settings), pool or SimulatedPool(workers, pretend), Display(True)
         )
 
     return run

@@ -19,7 +19,7 @@ from benchmarks.commands.inputs import Inputs
 from benchmarks.results_file import ResultsFile
 from benchmarks.sleeping import TRAINER
 from hpcnas.data import prepare
-from hpcnas.runs.folder import Run
+from hpcnas.runs.run import Run
 
 COLUMNS = ("case", "interface", "size", "seconds", "peak_mib", "page_kib")
 HPCNAS = (sys.executable, "-m", "hpcnas")
@@ -58,7 +58,7 @@ def first_candidate(source: Path, *command: object) -> Figures:
     out, data = Path(tempfile.mkdtemp(dir=source.parent)), cached(source)
     figures = timed(*command, "--data", data, "--out", out)
     trials = Run(out).history.succeeded("search")
-    return figures | {"seconds": round(min(each["started_s"] + each["compile_s"] for each in trials), 2)}
+    return figures | {"seconds": round(min(each.started_s + each.compile_s for each in trials), 2)}
 
 
 def report(inputs: Inputs) -> Figures:
@@ -71,7 +71,7 @@ def continuing(inputs: Inputs) -> Figures:
     out = shutil.copytree(inputs.run, inputs.folder / "continued")
     about = out / "run.json"
     about.write_text(about.read_text().replace('"trainer": null', f'"trainer": "{TRAINER}"'))
-    return timed(*HPCNAS, "--trials", inputs.size + 1, "--out", out)
+    return timed(*HPCNAS, "--trials", inputs.size + 1, "--trainer", TRAINER, "--out", out)
 
 
 def cases(launcher: list[str]) -> dict[tuple[str, str], Callable[[Inputs], Figures]]:

@@ -9,10 +9,10 @@ from PIL import Image
 
 from benchmarks.sleeping import modelled
 from hpcnas.cluster.simulated import SimulatedPool
-from hpcnas.search.display import Display
-from hpcnas.search.opening import load_data
-from hpcnas.search.search_run import run_search
-from hpcnas.search.settling import settle
+from hpcnas.config.resolving import resolve
+from hpcnas.engine.progress import Display
+from hpcnas.workflow.loading import load_data
+from hpcnas.workflow.search import run_search
 
 SIDE, CLASSES = 28, 10
 
@@ -66,7 +66,7 @@ class Inputs:
     def run(self) -> Path:
         """A finished search on a simulated cluster."""
         path = self.folder / "run"
-        settings = settle("search", {"strategy": "random", "trials": self.size, "out": str(path)})
+        settings = resolve("search", {"strategy": "random", "trials": self.size, "out": str(path)})
         pool = SimulatedPool(self.size // 100, lambda job: modelled(job, 30))
         run_search(settings, load_data(settings), pool, Display(quiet=True))
         return path

@@ -25,7 +25,7 @@ from benchmarks.results_file import read_rows
 from benchmarks.sleeping import SAMPLE, TRAINER
 from hpcnas.architecture import parse
 from hpcnas.csv_text import to_csv
-from hpcnas.runs.folder import Run
+from hpcnas.runs.run import Run
 
 WORKERS = 5
 TRIALS = {"evolution-sync": 100, "evolution": 300}  # enough to outlast the synchronous run
@@ -50,7 +50,7 @@ def fit_times(measured: Path) -> list[float]:
 def spans(folder: Path) -> np.ndarray:
     """Each trial's rank, start and end, the first start being 0."""
     trials = Run(folder).history.finished("search").values()
-    found = np.array([[each["rank"], each["started_s"], each["finished_s"]] for each in trials])
+    found = np.array([[each.rank, each.started_s, each.finished_s] for each in trials])
     found[:, 1:] -= found[:, 1].min()
     return found
 

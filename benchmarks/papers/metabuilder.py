@@ -15,11 +15,13 @@ from typing import NamedTuple
 import matplotlib.pyplot as plt
 from matplotlib.ticker import MaxNLocator
 
+from benchmarks.results_file import Row
 from hpcnas.atomic import write_atomically
 from hpcnas.csv_text import to_csv
-from hpcnas.runs.folder import Run, read_about
-from hpcnas.runs.history import Record, best_first
-from hpcnas.runs.tables import summary_rows
+from hpcnas.runs.info import read_info
+from hpcnas.runs.ranking import best_first
+from hpcnas.runs.run import Run
+from hpcnas.runs.tables import SummaryRow, summary_rows
 
 AGENTS = ("q-lstm", "random", "q-mlp", "q-linear")
 FIGURE_3_LAYERS = 8
@@ -57,7 +59,7 @@ class Arm(NamedTuple):
     def name(self) -> str:
         return f"{self.agent}-{self.layers}" + "-offline" * self.offline + "-paper" * (self.update == "paper")
 
-    def columns(self) -> Record:
+    def columns(self) -> Row:
         return self._asdict() | {"update": "" if self.agent == "random" else self.update}
 
 
@@ -108,50 +110,50 @@ def plan(options: argparse.Namespace) -> dict[str, list[object]]:
 
 
 def finished(folder: Path) -> Run | None:
-    run = Run(folder) if read_about(folder) else None
+    run = Run(folder) if read_info(folder) else None
     return run if run and run.history.done else None
 
 
-def figure_3_rows(out: Path) -> list[Record]:
+def figure_3_rows(out: Path) -> list[Row]:
     return [
         arm.columns()
-        | {"label": arm.label, "network": number + 1, "status": trial["status"]}
-        | {"val_accuracy": trial["fitness"], "architecture": trial["architecture"]}
+        | {"label": arm.label, "network": number + 1, "status": trial.status}
+        | {"val_accuracy": trial.fitness, "architecture": trial.architecture}
         for arm in figure_3_arms()
         if (run := finished(out / arm.name))
         for number, trial in sorted(run.history.finished("search").items())
     ]
 
 
-def figure_4_rows(out: Path, limits: list[int]) -> list[Record]:
+def figure_4_rows(out: Path, limits: list[int]) -> list[Row]:
     rows = []
     for arm in sorted(figure_4_arms(limits)):
         if run := finished(out / arm.name):
-            winner, trials = summary_rows(run.history)[0], run.history.finished("search").values()
+            winner, trials = summary_rows(run.history)[0].cells(), run.history.finished("search").values()
             paper = PAPER_FIGURE_4[arm.agent].get(arm.layers)
             rows.append(
                 arm.columns()
                 | {"label": arm.label, "networks": len(trials)}
-                | {"mean_val_accuracy": sum(each["fitness"] or 0 for each in trials) / len(trials)}
-                | {"best_val_accuracy": best_first(run.history.succeeded("search"))[0]["fitness"]}
-                | {"test_accuracy": winner["test_accuracy"], "paper_test_accuracy": paper and paper / 100}
+                | {"mean_val_accuracy": sum(trial.score for trial in trials) / len(trials)}
+                | {"best_val_accuracy": best_first(run.history.succeeded("search"))[0].fitness}
+                | {"test_accuracy": winner.get("test_accuracy"), "paper_test_accuracy": paper and paper / 100}
                 | {"architecture": winner["architecture"]}
             )
     return rows
 
 
-def best_network_rows(out: Path) -> list[Record]:
+def best_network_rows(out: Path) -> list[Row]:
     return [
         {"network": name}
-        | {column: row[column] for column in ("params", "epochs", "val_accuracy", "test_accuracy")}
+        | {column: row.get(column) for column in ("params", "epochs", "val_accuracy", "test_accuracy")}
         | {"paper_test_accuracy": PAPER_BEST_ACCURACY, "architecture": row["architecture"]}
         for name in BEST_NETWORKS
         if (run := finished(out / name))
-        for row in summary_rows(run.history)
+        for row in map(SummaryRow.cells, summary_rows(run.history))
     ]
 
 
-def draw_lines(axes: plt.Axes, rows: list[Record], x: str, y: str) -> None:
+def draw_lines(axes: plt.Axes, rows: list[Row], x: str, y: str) -> None:
     for label in (arm.label for arm in trained_offline(FIGURE_3_LAYERS, with_paper=True)):
         own = [row for row in rows if row["label"] == label]
         percents = [100 * (row[y] or 0) for row in own]
@@ -160,7 +162,7 @@ def draw_lines(axes: plt.Axes, rows: list[Record], x: str, y: str) -> None:
     axes.grid(alpha=0.3)
 
 
-def draw(path: Path, panels: dict[str, list[Record]], x: str, y: str, names: tuple[str, str]) -> None:
+def draw(path: Path, panels: dict[str, list[Row]], x: str, y: str, names: tuple[str, str]) -> None:
     figure, both = plt.subplots(1, 2, figsize=(11, 4), sharex=True, sharey=True, layout="constrained")
     for axes, (title, rows) in zip(both, panels.items(), strict=True):
         draw_lines(axes, rows, x, y)

@@ -2,7 +2,8 @@
 
 from hpcnas.architecture import Architecture, Task, parse
 from hpcnas.errors import InputError
-from hpcnas.search.probing import shifts
+from hpcnas.planning.policy import Policy
+from hpcnas.planning.regularisation import shifts
 
 _TEXT = "convbn({},pool=2) convbn({}) convbn({},pool=2) convbn({},pool=2) dense({})"
 _WIDTHS = (32, 48, 64, 96, 128)
@@ -19,7 +20,9 @@ def reference_network(task: Task, max_params: int | None, flip: bool) -> Archite
             if not all(widths):
                 break
             network = parse(
-                _TEXT.format(*widths) + (" flip(0.5)" if flip else "") + f" shift({shifts(task)[1]})"
+                _TEXT.format(*widths)
+                + (" flip(0.5)" if flip else "")
+                + f" shift({shifts(task, Policy())[1]})"
             )
             if max_params is None or network.cost(task).params <= max_params:
                 return network

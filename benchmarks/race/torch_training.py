@@ -62,7 +62,7 @@ class Learner:
             loss.backward()
             for optimiser in optimisers:
                 for group in optimiser.param_groups:
-                    group["lr"] = self.recipe.rate(share, len(split.y) // len(y))
+                    group["lr"] = self.recipe.learning_rate(share, len(split.y) // len(y))
                 optimiser.step()
                 optimiser.zero_grad()
             yield (share := progress.advance())

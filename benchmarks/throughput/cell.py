@@ -8,8 +8,9 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 from benchmarks.throughput.workload import networks
-from hpcnas.search.opening import load_data, task_of
-from hpcnas.search.settings import Settings
+from hpcnas.config.settings import Settings
+from hpcnas.workflow.loading import load_data
+from hpcnas.workflow.opening import task_of
 
 CONTENDERS = {
     "hpcnas": "with_hpcnas:contender",

@@ -1,6 +1,6 @@
 """The trainer that a worker runs."""
 
-from hpcnas.training.job import Job
+from hpcnas.training.job import CandidateJob
 from hpcnas.training.loop import open_trainer
 
 
@@ -9,7 +9,8 @@ def contender(data, recipe, steps, gpu):
 
     def train(architecture, stepped):
         outcome = trainer.run(
-            Job(str(architecture), recipe, steps), lambda share: stepped(lambda: None, round(share * steps))
+            CandidateJob(str(architecture), recipe, steps),
+            lambda share: stepped(lambda: None, round(share * steps)),
         )
         if outcome.status not in ("ok", "diverged"):
             raise RuntimeError(outcome.message)

@@ -48,7 +48,7 @@ def slices(length: int, batch: int) -> Iterator[slice]:
 
 
 def rates(recipe: Recipe, steps: int) -> list[float]:
-    return [recipe.rate(step / steps, steps) for step in range(steps)]
+    return [recipe.learning_rate(step / steps, steps) for step in range(steps)]
 
 
 def muon_direction(matrix):

@@ -5,8 +5,9 @@ from typing import Any, NoReturn, get_args
 
 from hpcnas import __version__
 from hpcnas.cli.commands import COMMANDS, Command
+from hpcnas.config.config_file import read_config
+from hpcnas.config.settings import TABLE_FLAGS, Settings, flag
 from hpcnas.errors import InputError
-from hpcnas.search.settings import TABLE_FLAGS, Settings, flag, read_config
 
 
 class _Parser(argparse.ArgumentParser):
@@ -52,7 +53,7 @@ def _parser(name: str, command: Command) -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=f"hpcnas {__version__}")
     for word, details in command.own.items():
         parser.add_argument(word, **details)
-    if command.settings:
+    if set(command.settings) - {"blocks"}:
         parser.add_argument(
             "--config", metavar="FILE.toml", help="settings under these names; flags override it"
         )

@@ -4,9 +4,10 @@ import signal
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
-from hpcnas.search.settings import DATA_SETTINGS, SEARCH_SETTINGS, TRAIN_SETTINGS, validate
+from hpcnas.config.settings import DATA_SETTINGS, SEARCH_SETTINGS, TRAIN_SETTINGS, validate
+from hpcnas.config.user_code import import_user_code
 
 if TYPE_CHECKING:
     from hpcnas.cluster.protocol import Pool
@@ -26,9 +27,9 @@ class Command(NamedTuple):
     settings: tuple[str, ...] = ()
 
 
-def _run(command: str, launch: Launch, arguments: Arguments) -> None:
-    from hpcnas.search.display import Display
-    from hpcnas.search.entry import start_run
+def _run(command: Literal["search", "train"], launch: Launch, arguments: Arguments) -> None:
+    from hpcnas.engine.progress import Display
+    from hpcnas.workflow.entry import start_run
 
     start_run(command, arguments, launch.pool, launch.time, Display())
 
@@ -38,9 +39,18 @@ def _describe(_: Launch, arguments: Arguments) -> None:
     from hpcnas.architecture import Task, parse
     from hpcnas.architecture.table import layer_table
 
-    settings = validate(arguments)
+    settings = validate(import_user_code(arguments))
     task = Task(*data.peek(settings.data, settings.data_options()))
     print(layer_table(parse(str(settings.architecture)), task))
+
+
+def _plan(launch: Launch, arguments: Arguments) -> None:
+    from hpcnas.config.resolving import with_default_budget
+    from hpcnas.workflow.preview import preview
+
+    gpu = arguments.pop("gpu", None)
+    settings = with_default_budget(validate(import_user_code(arguments)).with_preset())
+    print(preview(settings, gpu, launch.time))
 
 
 def _data(_: Launch, arguments: Arguments) -> None:
@@ -59,7 +69,7 @@ def _doctor(launch: Launch, arguments: Arguments) -> None:
 
 
 def _status(_: Launch, arguments: Arguments) -> None:
-    from hpcnas.runs.folder import Run
+    from hpcnas.runs.run import Run
     from hpcnas.runs.summary import summarise
 
     print(summarise(Run(arguments["folder"])))
@@ -68,6 +78,7 @@ def _status(_: Launch, arguments: Arguments) -> None:
 def _report(_: Launch, arguments: Arguments) -> None:
     from hpcnas.report import write_report
 
+    import_user_code(arguments)
     print(write_report(arguments["folders"], arguments.get("out")))
 
 
@@ -75,6 +86,7 @@ def _predict(_: Launch, arguments: Arguments) -> None:
     from hpcnas.model import load
     from hpcnas.model.predictions_csv import print_predictions
 
+    import_user_code(arguments)
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # ends quietly under `| head`
     print_predictions(load(arguments["folder"]).predict_files(arguments["images"]))
 
@@ -82,6 +94,7 @@ def _predict(_: Launch, arguments: Arguments) -> None:
 def _export(_: Launch, arguments: Arguments) -> None:
     from hpcnas.model import load
 
+    import_user_code(arguments)
     load(arguments["folder"]).export_onnx(arguments["onnx"])
     print(arguments["onnx"])
 
@@ -94,9 +107,25 @@ COMMANDS = {
     "search": Command(
         "find and train the best network for some images", partial(_run, "search"), {}, SEARCH_SETTINGS
     ),
-    "train": Command("train one given network", partial(_run, "train"), _ARCHITECTURE, TRAIN_SETTINGS),
+    "train": Command(
+        "train one given network, or fine-tune a saved model",
+        partial(_run, "train"),
+        {
+            "architecture": {
+                "metavar": "ARCH|DIR",
+                "help": "an architecture's text, or a saved model's folder",
+            }
+        },
+        TRAIN_SETTINGS,
+    ),
+    "plan": Command(
+        "say what an allocation would buy, without training anything fully",
+        _plan,
+        {"--gpu": {"metavar": "NAME", "help": "estimate for this kind of GPU, such as h100, a100 or v100"}},
+        tuple(name for name in SEARCH_SETTINGS if name not in ("out", "warm_start")),
+    ),
     "describe": Command(
-        "list a network's shapes, parameters and FLOPs", _describe, _ARCHITECTURE, DATA_SETTINGS
+        "list a network's shapes, parameters and FLOPs", _describe, _ARCHITECTURE, (*DATA_SETTINGS, "blocks")
     ),
     "data": Command(
         "fetch or decode a data set once, and summarise it",
@@ -119,15 +148,18 @@ COMMANDS = {
                 "help": "by default the run's own, or for several ./comparison",
             },
         },
+        ("blocks",),
     ),
     "predict": Command(
         "classify images, and print a CSV of file, label and confidence",
         _predict,
         _MODEL | {"images": {"metavar": "IMAGES", "nargs": "+", "help": "image files, or folders of them"}},
+        ("blocks",),
     ),
     "export": Command(
         "write the trained network as one ONNX file",
         _export,
         _MODEL | {"--onnx": {"metavar": "FILE", "required": True, "help": "as in model.onnx"}},
+        ("blocks",),
     ),
 }

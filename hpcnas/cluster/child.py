@@ -12,8 +12,10 @@ from concurrent.futures import ThreadPoolExecutor
 from ctypes import CDLL
 from multiprocessing.connection import Connection
 
+from hpcnas.architecture import blocks
 from hpcnas.cluster.devices import Placement
 from hpcnas.cluster.protocol import Alive, Finished, Order, Ready, Report, Retired, Setup
+from hpcnas.errors import InputError
 
 _REAL_TRAINER = "hpcnas.training.loop:open_trainer"
 _PR_SET_PDEATHSIG = 1
@@ -29,6 +31,7 @@ def main(parent: Connection) -> None:
         parent.send(Retired("--device gpu was given, but this job has no GPU on that node"))
         return
     try:
+        blocks.import_modules(setup.blocks, setup.search_path)
         trainer = pkgutil.resolve_name(setup.trainer or _REAL_TRAINER)(setup.data_folder, setup.data_options)
     except Exception as error:
         parent.send(Retired(_explain(error, placement)))
@@ -64,7 +67,7 @@ def main(parent: Connection) -> None:
 
 def _explain(error: Exception, placement: Placement) -> str:
     reason = traceback.format_exception_only(error)[0].strip()
-    if placement.gpu is None or isinstance(error, OSError):
+    if placement.gpu is None or isinstance(error, OSError | InputError):
         return reason
     return f"JAX cannot use its GPU. Install the 'cuda' extra, or pass --device cpu. ({reason})"
 

@@ -20,7 +20,7 @@ class Placement:
     host: str
     cores: tuple[int, ...]
     gpu: str | None = None  # an entry of CUDA_VISIBLE_DEVICES
-    sharers: int = 1  # workers on that GPU
+    sharers: int = 1  # workers on that GPU or, without one, on the node
     gpus_on_node: int = 0
 
     @property
@@ -77,6 +77,6 @@ def place(index: int, cores_of_workers: list[tuple[int, ...]], gpus: list[str]) 
     turn %= parts
     cores = allowed[turn * len(allowed) // parts : (turn + 1) * len(allowed) // parts]
     if not gpus:
-        return Placement(socket.gethostname(), cores)
+        return Placement(socket.gethostname(), cores, sharers=len(cores_of_workers))
     sharers = len(range(index % len(gpus), len(cores_of_workers), len(gpus)))
     return Placement(socket.gethostname(), cores, gpus[index % len(gpus)], sharers, len(gpus))

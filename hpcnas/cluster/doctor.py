@@ -7,10 +7,10 @@ from contextlib import closing
 from hpcnas import data
 from hpcnas.cluster.protocol import Device, Finished, Key, Order, Pool, Ready, Retired, Setup
 from hpcnas.errors import UserError
-from hpcnas.training.job import Job
+from hpcnas.training.job import CandidateJob
 from hpcnas.training.recipes import RECIPES
 
-_ONE_STEP = Job("convbn(8,pool=2)", RECIPES["default"], steps=1)
+_ONE_STEP = CandidateJob("convbn(8,pool=2)", RECIPES["default"], steps=1)
 _PATIENCE_S = 600.0
 
 

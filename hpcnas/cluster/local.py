@@ -4,8 +4,9 @@ import time
 from multiprocessing.connection import wait
 
 from hpcnas.cluster.devices import own_cores, place, visible_gpus
-from hpcnas.cluster.protocol import MOST_IN_A_CREW, Order, Report, Setup
+from hpcnas.cluster.protocol import Order, Report, Setup
 from hpcnas.cluster.worker import Worker
+from hpcnas.planning.policy import Policy
 
 _MOST_CPU_WORKERS = 16  # each holds a copy of JAX; beyond this they get more cores instead
 
@@ -13,19 +14,28 @@ _MOST_CPU_WORKERS = 16  # each holds a copy of JAX; beyond this they get more co
 class LocalPool:
     description = "processes of this machine, without MPI"
 
-    def __init__(self, launched: float, workers: int | None = None, trainings: int | None = None) -> None:
+    def __init__(
+        self,
+        launched: float,
+        workers: int | None = None,
+        trainings: int | None = None,
+        one_core_each: bool = False,
+    ) -> None:
         """By default there is a worker for each GPU or, without any, for each core.
 
         If there will be only so many `trainings`, workers that they could not use are left out.
         """
         self._launched, self._count, self._trainings = launched, workers, trainings
+        self._one_core_each = one_core_each
         self._workers: dict[int, Worker] = {}
 
     def start(self, setup: Setup) -> list[int]:
         cores, gpus = own_cores(), visible_gpus(setup.device)
         count = self._count or len(gpus) or min(len(cores), _MOST_CPU_WORKERS)
         if self._trainings:
-            count = min(count, self._trainings * (1 if gpus else MOST_IN_A_CREW))
+            count = min(count, self._trainings * (1 if gpus else Policy.most_in_a_group))
+        if self._one_core_each and not gpus:
+            cores = cores[:count]
         for index in range(count):
             self._workers[index + 1] = Worker(setup, place(index, [cores] * count, gpus))
         return list(self._workers)

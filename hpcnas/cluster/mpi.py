@@ -25,29 +25,36 @@ _BUSY_NAP_S = 0.1
 
 
 class _Post:
+    """Sends and collects messages. Every rank makes one together, for each run."""
+
     def __init__(self) -> None:
+        self._ranks = WORLD.Dup()  # a communicator of its own, so that a user's script keeps its messages
         self._unfinished: list[MPI.Request] = []  # a request that is dropped early corrupts its message
 
     def send(self, rank: int, message: object) -> None:
-        self._unfinished.append(WORLD.isend(message, rank))
+        self._unfinished.append(self._ranks.isend(message, rank))
 
     def collect(self) -> list[tuple[int, Any]]:
         self._unfinished = [request for request in self._unfinished if not request.Test()]
         arrived, status = [], MPI.Status()
         # The first probe may only move a message into sight, so it takes two to find the queue empty.
-        while message := WORLD.improbe(status=status) or WORLD.improbe(status=status):
+        while message := self._ranks.improbe(status=status) or self._ranks.improbe(status=status):
             arrived.append((status.source, message.recv()))
         return arrived
 
-    def flush(self) -> None:
+    def close(self) -> None:
+        """Waits until all that was sent has left, and frees the communicator, of which MPI has only so many."""
         MPI.Request.Waitall(self._unfinished)
+        self._ranks.Free()
 
 
 def _cores_of_node() -> dict[int, tuple[int, ...]]:
     """The cores that each worker on this node may use, by rank. Every rank must call it."""
     node = WORLD.Split_type(MPI.COMM_TYPE_SHARED)
     assert isinstance(node, MPI.Intracomm)
-    return {rank: cores for rank, cores in node.allgather((WORLD.rank, own_cores())) if rank}
+    found = node.allgather((WORLD.rank, own_cores()))
+    node.Free()
+    return {rank: cores for rank, cores in found if rank}
 
 
 class MpiPool:
@@ -77,6 +84,8 @@ class MpiPool:
         return time.monotonic() - self._launched
 
     def close(self) -> None:
+        if not self._ranks:
+            return
         awaited, self._ranks = set(self._ranks), []
         for rank in awaited:
             self._post.send(rank, _GOODBYE)
@@ -85,12 +94,12 @@ class MpiPool:
             awaited -= {rank for rank, message in self.receive(_BUSY_NAP_S) if message is _GOODBYE}
         self.lost_a_rank |= bool(awaited)
         if not self.lost_a_rank:
-            self._post.flush()
+            self._post.close()
 
 
 def serve() -> None:
     """The whole life of a worker rank: passes messages between rank 0 and a Worker, until the goodbye."""
-    cores, post = _cores_of_node(), _Post()
+    post, cores = _Post(), _cores_of_node()
     worker: Worker | None = None
     passed_signal_on = False
     while True:
@@ -99,7 +108,7 @@ def serve() -> None:
                 if worker:
                     worker.close()
                 post.send(0, _GOODBYE)
-                post.flush()
+                post.close()
                 return
             if isinstance(message, Setup):
                 index = list(cores).index(WORLD.rank)

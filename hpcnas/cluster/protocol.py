@@ -2,17 +2,13 @@
 
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
 from hpcnas.cluster.devices import Device
 from hpcnas.data import DataOptions
-from hpcnas.training.job import Job, Outcome
-
-Purpose = Literal["probe", "search", "final", "test"]
+from hpcnas.training.job import Job, Outcome, Purpose
 
 HEARTBEAT_S = 10.0
-# CPU workers on one training. With more, its one process that moves the weights would hold it up.
-MOST_IN_A_CREW = 4
 
 
 class Key(NamedTuple):
@@ -32,6 +28,8 @@ class Setup:
     slots: int | None = None  # jobs at once; None lets the device decide
     hang_s: float = 600.0  # a job that makes no progress for this long has hung
     trainer: str | None = None  # module:function that stands in for real training
+    blocks: tuple[str, ...] = ()  # the modules of the user's own blocks
+    search_path: tuple[str, ...] = ()  # rank 0's, on which it found them
 
 
 @dataclass(frozen=True)

@@ -12,12 +12,13 @@ from hpcnas.cluster.devices import Placement
 from hpcnas.cluster.protocol import HEARTBEAT_S, Alive, Finished, Key, Order, Ready, Report, Retired, Setup
 from hpcnas.cluster.signals import STOP_SIGNALS
 from hpcnas.processes import spawn
-from hpcnas.training.job import Outcome, Status
+from hpcnas.training.job import CandidateJob, FullJob, Job, Outcome, Status
 
 # With these, a child that loads MPI would take itself for a rank and wedge the job.
 _LAUNCHER_VARIABLES = ("PMI_", "PMIX_", "OMPI_", "PRTE_", "HYDI_", "HYDRA_", "MPI_LOCAL")
 _OVERRUN_S = 5.0  # past its time limit, for a job to give up by itself
 _MOST_FAULTS = 6
+_MOST_BATCH_HALVINGS = 6
 JOBS_A_TRAINER = 250  # then it is replaced, since JAX keeps a little memory for each program it has seen
 _LEAST_START_S = 120.0  # importing JAX from a busy shared file system is slow
 
@@ -29,6 +30,7 @@ class _Held:
     received: float = field(default_factory=time.monotonic)
     last_progress: float = 0.0
     progress: float = 0.0
+    batch_halvings: int = 0
     alone: bool = False  # it was running beside others when something went wrong
 
 
@@ -45,6 +47,7 @@ class Worker:
         self._announced = self.retired = False
         self._last_report = self._last_watch = time.monotonic()
         self._faults = 0  # in a row
+        self._kills = 0
         self._launch()
 
     @property
@@ -61,13 +64,17 @@ class Worker:
             while not self.retired and self.connection.poll():
                 reports += self._heard(self.connection.recv())
         except (EOFError, OSError):
-            reports += self._lost("crashed", f"the trainer {_ending(self._process.wait())}")
+            code = self._process.wait()
+            self._kills += code == -signal.SIGKILL
+            # That is how the kernel ends a process when memory runs out. Once, it may have been anything.
+            is_memory = code == -signal.SIGKILL and self._kills > 1
+            reports += self._lost("out_of_memory" if is_memory else "crashed", f"the trainer {_ending(code)}")
         if not self.retired:
             reports += self._watch()
             self._feed()
         now = time.monotonic()
         self._freed.extend(now for report in reports if isinstance(report, Finished))
-        watched = any(held.order.job.is_full for held in self._running.values())
+        watched = any(isinstance(held.order.job, FullJob) for held in self._running.values())
         if not self.retired and now - self._last_report > (HEARTBEAT_S / 10 if watched else HEARTBEAT_S):
             reports.append(Alive({key: held.progress for key, held in self._running.items()}))
         if reports:
@@ -108,7 +115,14 @@ class Worker:
             self._served += 1
             held.last_progress = time.monotonic()
             self._running[held.order.key] = held
-            self._tell(Order(held.order.key, held.order.job.later(held.last_progress - held.received)))
+            job = held.order.job.later(held.last_progress - held.received)
+            job = replace(job, memory_share=self._memory_share(job), batch_halvings=held.batch_halvings)
+            self._tell(Order(held.order.key, job))
+
+    def _memory_share(self, job: Job) -> float:
+        """Returns the job's share of the memory that its trainer sees: its part of a GPU's, or a node's."""
+        of_worker = 1 if self._placement.gpu else (1 + len(job.lent)) / self._placement.sharers
+        return of_worker / (self._slots if isinstance(job, CandidateJob) else 1)
 
     def _heard(self, report: Report) -> list[Report]:
         match report:
@@ -137,8 +151,8 @@ class Worker:
         if not self._ready and now - self._launched > max(hang_s, _LEAST_START_S):
             return self._lost("hung", "the trainer hung")
         for held in self._running.values():
-            limit_s = held.order.job.limit_s
-            if limit_s is not None and now - held.received > limit_s + _OVERRUN_S:
+            deadline_s = held.order.job.deadline_s if isinstance(held.order.job, CandidateJob) else None
+            if deadline_s is not None and now - held.received > deadline_s + _OVERRUN_S:
                 return self._lost("out_of_time", "it ran past the end of the search")
             if now - held.last_progress > hang_s:
                 return self._lost("hung", f"it made no progress for {hang_s:g} s")
@@ -152,7 +166,13 @@ class Worker:
             return self._retire(f"{_MOST_FAULTS} trainings in a row failed; the last: {message}")
         self.close()
         suspects, self._running = list(self._running.values()), {}
-        if len(suspects) == 1 or status == "out_of_time":
+        if (
+            status == "out_of_memory"
+            and len(suspects) == 1
+            and suspects[0].batch_halvings < _MOST_BATCH_HALVINGS
+        ):
+            self._waiting.appendleft(replace(suspects[0], batch_halvings=suspects[0].batch_halvings + 1))
+        elif len(suspects) == 1 or status == "out_of_time":
             outcome = Outcome(status, message=message)
             self._verdicts += [Finished(held.order.key, outcome, held.waited_s) for held in suspects]
         else:

@@ -1,34 +1,46 @@
-"""report.html and its figures. Matplotlib and Jinja2 are imported only when one is written."""
+"""Writes report.html and its figures. Matplotlib and Jinja2 are imported only when one is written."""
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from hpcnas.errors import InputError
-from hpcnas.runs.folder import Run
+from hpcnas.runs.ownership import users_files, write_owned
+from hpcnas.runs.run import LiveRun, Run
 
 _COMPARISON = Path("comparison")
+_PAGE = "report.html"
 
 
 def write_report(folders: Sequence[Path], out: Path | None = None) -> Path:
-    """One run's report goes into its own folder, and a comparison of several into `comparison`."""
-    from hpcnas.report.comparison import write_comparison
-    from hpcnas.report.one_run import write_run_report
+    """Writes one run's report, by default into its own folder, or a comparison of several into `comparison`."""
+    from hpcnas.report.comparison import comparison_files
+    from hpcnas.report.one_run import report_files
 
     runs = [Run(folder) for folder in {folder.resolve(): folder for folder in folders}.values()]
     out = out or (runs[0].path if len(runs) == 1 else _COMPARISON)
-    if (out / "run.json").exists() and (len(runs) > 1 or not out.samefile(runs[0].path)):
+    is_a_run = (out / "run.json").exists()
+    if is_a_run and (len(runs) > 1 or not out.samefile(runs[0].path)):
         raise InputError(f"{out} holds a run, whose own report would be overwritten: choose another --out")
+    files = report_files(runs[0]) if len(runs) == 1 else comparison_files(runs)
     try:
-        return write_run_report(runs[0], out) if len(runs) == 1 else write_comparison(runs, out)
+        if is_a_run:
+            runs[0].recognise_own_files()
+        if theirs := users_files(out, files):
+            raise InputError(
+                f"{theirs[0]} would be overwritten, and is not as hpcnas wrote it: move it, or choose another --out"
+            )
+        write_owned(out, files)
     except OSError as error:
         raise InputError(f"cannot write to {out}: {error.strerror}. Choose a folder with --out") from None
+    return out / _PAGE
 
 
-def write_closing_report(run: Run, say: Callable[[str], None]) -> None:
-    """The run is finished and saved, so nothing that goes wrong here may fail its job."""
+def write_closing_report(run: LiveRun, say: Callable[[str], None]) -> None:
+    """Writes the report of a run that is finished and saved, so nothing that goes wrong may fail its job."""
     try:
-        from hpcnas.report.one_run import write_run_report
+        from hpcnas.report.one_run import report_files
 
-        say(f"Report: {write_run_report(run, run.path)}")
+        run.write(report_files(run))
+        say(f"Report: {run.path / _PAGE}")
     except Exception as error:
         say(f"The report was not written ({error!r}). To try again: python -m hpcnas report {run.path}")

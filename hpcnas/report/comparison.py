@@ -1,131 +1,147 @@
-"""Several runs side by side. Runs that differ only in their seeds form a group."""
+"""Sets several runs side by side. Runs that differ only in their seeds form a group."""
 
 from collections.abc import Iterator
 from functools import partial
-from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from hpcnas.atomic import write_atomically
 from hpcnas.csv_text import to_csv
 from hpcnas.durations import format_duration
 from hpcnas.report import facts
-from hpcnas.report.comparison_figures import Groups, draw_progress, draw_test_accuracy, test_accuracy
-from hpcnas.report.page import Drawings, write_page
+from hpcnas.report.comparison_figures import Groups, draw_progress, draw_test_scores, score_of
+from hpcnas.report.page import Drawings, page_files
 from hpcnas.runs import tables
-from hpcnas.runs.folder import Run
-from hpcnas.runs.history import Record
-from hpcnas.runs.tables import winner_of
+from hpcnas.runs.info import Hardware
+from hpcnas.runs.run import Run
+from hpcnas.runs.tables import SummaryRow, winner_of
+from hpcnas.training.metric_names import TITLES, Metric
 
 # Repeats of one experiment may differ in these. The data and the workers are taken from what was found.
 _INCIDENTAL = ("seed", "seeds", "split_seed", "hang_time", "device", "strategy", "architecture")
-_COLUMNS = ("run", "group", "strategy", "run_seed", "role", *tables.TRIALS, "val_accuracy", "test_accuracy")
+_COLUMNS = (
+    *("run", "group", "strategy", "run_seed", "role", *tables.TRIALS),
+    *("val_accuracy", "test_accuracy", "metric", "test_fitness"),
+)
 
 
-def write_comparison(runs: list[Run], folder: Path) -> Path:
-    groups = group(runs)
-    write_atomically(folder / "combined.csv", to_csv(_rows(groups), _COLUMNS))
+class _Member(NamedTuple):
+    run: Run
+    candidates: int
+    fitness: float | None  # of its best candidate
+    winner: SummaryRow | None
+    score: float | None  # on the test images
+
+
+class _Group(NamedTuple):
+    label: str
+    members: list[_Member]
+    test: facts.Spread | None
+    fitness: facts.Spread | None
+
+
+def comparison_files(runs: list[Run]) -> dict[str, bytes]:
+    """Returns the page, its figures and combined.csv, by their paths in the comparison's folder."""
+    groups, metrics = group(runs), {run.info.metric for run in runs}
+    metric: Metric = metrics.pop() if len(metrics) == 1 else "accuracy"
     drawings: Drawings = {}
     if any(run.history.succeeded("search") for run in runs):
         drawings["progress"] = partial(draw_progress, groups)
-    if any(test_accuracy(run) is not None for run in runs):
-        drawings["test-accuracy"] = partial(draw_test_accuracy, groups)
-    summaries = [_summary(label, members) for label, members in groups.items()]
-    return write_page(
+    if any(score_of(run, metric) is not None for run in runs):
+        drawings["test-accuracy"] = partial(draw_test_scores, groups, metric)
+    summaries = [_summary(label, members, metric) for label, members in groups.items()]
+    return {"combined.csv": to_csv(_rows(groups), _COLUMNS)} | page_files(
         "comparison.html",
-        folder,
         drawings,
-        groups=sorted(summaries, key=lambda each: -each["test"].mean if each["test"] else 1),
+        groups=sorted(summaries, key=lambda summary: -summary.test.mean if summary.test else 1),
         runs=runs,
+        measure=TITLES[metric],
         machines=_machines(runs),
         cautions=list(_cautions(groups, runs)),
+        notes=list(dict.fromkeys(note for run in runs for note in run.info.data.notes)),
     )
 
 
 def group(runs: list[Run]) -> Groups:
-    """A group's label is its strategy, and whatever else sets it apart."""
+    """Groups the runs, under labels that give their strategy and whatever else sets them apart."""
     conditions = [_conditions(run) for run in runs]
-    varied = [
-        name for name in conditions[0] if any(each.get(name) != conditions[0][name] for each in conditions)
-    ]
+    names = dict.fromkeys(name for own in conditions for name in own)
+    varied = [name for name in names if any(own.get(name) != conditions[0].get(name) for own in conditions)]
     groups: Groups = {}
     for run, own in zip(runs, conditions, strict=True):
-        settings = run.about["settings"]
-        what = (
-            settings["strategy"] if run.about["command"] == "search" else f"train {settings['architecture']}"
-        )
-        label = ", ".join([what, *(f"{name}={own[name]}" for name in varied if own.get(name))])
+        settings = run.info.settings
+        what = settings["strategy"] if run.info.command == "search" else f"train {settings['architecture']}"
+        label = ", ".join([what, *(f"{name}={own[name]}" for name in varied if name in own)])
         groups.setdefault(label, []).append(run)
     return groups
 
 
 def _conditions(run: Run) -> dict[str, Any]:
-    settings = {name: value for name, value in run.about["settings"].items() if name not in _INCIDENTAL}
-    found = {"data": run.about["data"]["name"], "workers": run.about.get("hardware", {}).get("workers")}
+    info = run.info
     # A time that was taken from a Slurm limit differs by some seconds from job to job.
-    seconds = settings["time"]
-    return (
-        settings
-        | found
-        | {"time": seconds and format_duration(60 * round(seconds / 60) if seconds > 300 else seconds)}
-    )
-
-
-def _summary(label: str, runs: list[Run]) -> Record:
-    members: list[Record] = []
-    for run in runs:
-        fitnesses = [each["fitness"] for each in run.history.first_rung()]
-        found = {"candidates": len(fitnesses), "fitness": max(fitnesses, default=None)}
-        members.append(found | {"run": run, "winner": winner_of(run.history)})
+    seconds = info.settings["time"]
+    found = {
+        "data": info.data.name,
+        "workers": info.hardware and info.hardware.workers,
+        "metric": info.metric,
+        "time": seconds and format_duration(60 * round(seconds / 60) if seconds > 300 else seconds),
+    }
     return {
-        "label": label,
-        "members": members,
-        "test": facts.spread([test_accuracy(run) for run in runs]),
-        "fitness": facts.spread([each["fitness"] for each in members]),
+        name: value for name, value in (info.settings | found).items() if value and name not in _INCIDENTAL
     }
 
 
-def _machines(runs: list[Run]) -> list[tuple[Record, Record]]:
-    """Each different pair of hardware and versions, on whichever host."""
+def _summary(label: str, runs: list[Run], metric: Metric) -> _Group:
+    members = []
+    for run in runs:
+        fitnesses = [trial.score for trial in run.history.first_rung()]
+        best = max(fitnesses, default=None)
+        members.append(_Member(run, len(fitnesses), best, winner_of(run.history), score_of(run, metric)))
+    scores, best_fitnesses = [member.score for member in members], [member.fitness for member in members]
+    return _Group(label, members, facts.spread(scores), facts.spread(best_fitnesses))
+
+
+def _machines(runs: list[Run]) -> list[tuple[Hardware, dict[str, str]]]:
+    """Returns each different pair of hardware and versions, on whichever host."""
     found = [
-        ({"workers": job["workers"], "devices": job["devices"]}, job["versions"])
-        for run in runs
-        for job in run.history.jobs
+        (Hardware(job.workers, job.devices, ""), job.versions) for run in runs for job in run.history.jobs
     ]
-    return list({repr(each): each for each in found}.values())
+    return list({repr(pair): pair for pair in found}.values())
 
 
 def _cautions(groups: Groups, runs: list[Run]) -> Iterator[str]:
-    if len({run.about["data"]["fingerprint"] for run in runs}) > 1:
-        yield "The runs differ in their images or splits, so their accuracies are not of the same images."
-    epochs = [good[0]["epochs"] for run in runs if (good := run.history.first_rung())]
+    if len(metrics := dict.fromkeys(TITLES[run.info.metric] for run in runs)) > 1:
+        yield f"The runs optimised different metrics ({', '.join(metrics)}), so they are compared by accuracy."
+    if len({run.info.data.fingerprint for run in runs}) > 1:
+        yield "The runs differ in their images or splits, so their scores are not of the same images."
+    if any((winner := winner_of(run.history)) and winner.test and winner.test.leaked for run in runs):
+        yield "Some test images have copies in other splits. Each run's summary.csv has its score without them."
+    epochs = [good[0].epochs for run in runs if (good := run.history.first_rung())]
     if len(set(epochs)) > 1:
         yield (
             f"Candidates were trained for {min(epochs):.3g} to {max(epochs):.3g} epochs, depending on "
             "the run, so their fitness does not compare between runs. --search-epochs fixes the length."
         )
-    if len({tuple(sorted(run.about["hardware"]["devices"])) for run in runs if "hardware" in run.about}) > 1:
+    if len({tuple(sorted(run.info.hardware.devices)) for run in runs if run.info.hardware}) > 1:
         yield "The runs had different kinds of device, so equal times are not equal work."
     if unfinished := sum(not run.history.done for run in runs):
         yield f"Runs that are not finished: {unfinished} of {len(runs)}."
     for label, members in groups.items():
-        seeds = {(run.about["settings"]["seed"], run.about["settings"]["split_seed"]) for run in members}
+        seeds = {(run.info.settings["seed"], run.info.settings["split_seed"]) for run in members}
         if len(seeds) < len(members):
             yield f"Some runs of {label} share a seed, so they are not independent repeats."
 
 
-def _rows(groups: Groups) -> Iterator[Record]:
-    """Every candidate and every full training of every run."""
+def _rows(groups: Groups) -> Iterator[dict[str, Any]]:
+    """Yields every candidate and every full training of every run."""
     for label, runs in groups.items():
         for run in runs:
-            settings = run.about["settings"]
-            strategy = settings["strategy"] if run.about["command"] == "search" else None
             origin = {
                 "run": str(run.path),
                 "group": label,
-                "strategy": strategy,
-                "run_seed": settings["seed"],
+                "strategy": run.info.settings["strategy"] if run.info.command == "search" else None,
+                "run_seed": run.info.settings["seed"],
+                "metric": run.info.metric,
             }
-            yield from (
-                each | origin | {"role": "candidate"} for each in run.history.finished("search").values()
-            )
-            yield from (each | origin for each in tables.summary_rows(run.history))
+            for trial in run.history.finished("search").values():
+                yield vars(trial) | origin | {"role": "candidate"}
+            for row in tables.summary_rows(run.history):
+                yield row.cells() | origin

@@ -8,15 +8,19 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from hpcnas.report import facts, style
-from hpcnas.runs.folder import Run
+from hpcnas.runs.run import Run
 from hpcnas.runs.tables import winner_of
+from hpcnas.training.metric_names import TITLES, Metric
 
 Groups = dict[str, list[Run]]
 
 
-def test_accuracy(run: Run) -> float | None:
+def score_of(run: Run, metric: Metric) -> float | None:
+    """Returns the winner's test score in the run's own metric, or its plain accuracy, which every run has."""
     winner = winner_of(run.history)
-    return winner["test_accuracy"] if winner else None
+    if not winner:
+        return None
+    return winner.test_accuracy if metric == "accuracy" else winner.test_fitness
 
 
 def band(curves: list[tuple[np.ndarray, np.ndarray]]) -> tuple[np.ndarray, np.ndarray]:
@@ -54,17 +58,17 @@ def draw_progress(groups: Groups) -> Figure:
     return figure
 
 
-def draw_test_accuracy(groups: Groups) -> Figure:
+def draw_test_scores(groups: Groups, metric: Metric) -> Figure:
     figure = style.new_figure(0.7 + 0.36 * len(groups))
     axes = figure.subplots()
     for row, (runs, colour) in enumerate(zip(groups.values(), cycle(style.SERIES))):
-        if scores := [score for run in runs if (score := test_accuracy(run)) is not None]:
+        if scores := [score for run in runs if (score := score_of(run, metric)) is not None]:
             # Spread a little, so that equal scores do not hide each other.
             rows = row + np.linspace(-0.25, 0.25, len(scores) + 2)[1:-1]
             axes.plot(scores, rows, "o", color=colour, alpha=0.75, markersize=5, markeredgewidth=0)
             axes.vlines(np.mean(scores), row - 0.32, row + 0.32, colour)
     axes.set_yticks(range(len(groups)), [textwrap.fill(_short(label, 72), 40) for label in groups])
-    axes.set(xlabel="Test accuracy of the fully trained winner", ylim=(len(groups) - 0.5, -0.5))
+    axes.set(xlabel=f"Test {TITLES[metric]} of the fully trained winner", ylim=(len(groups) - 0.5, -0.5))
     axes.xaxis.set_major_formatter(style.percent_tick)
     return figure
 

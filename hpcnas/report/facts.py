@@ -3,12 +3,12 @@
 import math
 import statistics
 from collections import Counter, defaultdict
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from hpcnas.runs.folder import Run
-from hpcnas.runs.history import History, Record
+from hpcnas.runs.history import History
 
 
 class Spread(NamedTuple):
@@ -32,10 +32,8 @@ def best_so_far(history: History) -> np.ndarray:
 
     Only the first rung counts, since longer trainings do not compare with it.
     """
-    arrivals = enumerate((each for each in history.finished("search").values() if not each["rung"]), 1)
-    good = [
-        (each["finished_s"], count, each["fitness"]) for count, each in arrivals if each["status"] == "ok"
-    ]
+    arrivals = enumerate((trial for trial in history.finished("search").values() if not trial.rung), 1)
+    good = [(trial.finished_s, count, trial.fitness) for count, trial in arrivals if trial.status == "ok"]
     columns = np.array(good, float).reshape(-1, 3).T
     return np.vstack([columns, np.maximum.accumulate(columns[2])])
 
@@ -47,30 +45,42 @@ def wilson_interval(accuracy: float, images: int) -> tuple[float, float]:
     return max(0, (accuracy + pull / 2 - half) / (1 + pull)), (accuracy + pull / 2 + half) / (1 + pull)
 
 
-def class_scores(confusion: list[list[int]], names: list[str]) -> list[Record]:
-    """A row for each class among the test images, the weakest first."""
+class ClassScore(NamedTuple):
+    number: int
+    name: str
+    images: int
+    recall: float
+    mistakes: list[tuple[str, int]]  # the classes that it is most often taken for, and how often
+
+
+def class_scores(confusion: Sequence[tuple[int, int, int]], names: Sequence[str]) -> list[ClassScore]:
+    """Returns a row for each class among the test images, the weakest first."""
     answers: dict[int, Counter[int]] = defaultdict(Counter)
     for label, answer, count in confusion:
         answers[label][answer] = count
-    rows: list[Record] = []
+    rows = []
     for label, given in answers.items():
         images, right = given.total(), given.pop(label, 0)
         mistakes = [(names[answer], count) for answer, count in given.most_common(2)]
-        about = {"number": label, "name": names[label], "images": images}
-        rows.append(about | {"recall": right / images, "mistakes": mistakes})
-    return sorted(rows, key=lambda row: (row["recall"], row["number"]))
+        rows.append(ClassScore(label, names[label], images, right / images, mistakes))
+    return sorted(rows, key=lambda row: (row.recall, row.number))
 
 
-def failures(run: Run) -> list[Record]:
-    """A row for each kind of failure at each stage, with its count and its latest case."""
-    kinds: dict[tuple[str, str], list[Record]] = defaultdict(list)
-    for purpose, results in run.history.results.items():
-        for record in results.values():
-            if record["status"] != "ok":
-                kinds[purpose, record["status"]].append(record)
-    for event in run.history.retired:
-        kinds["worker", "retired"].append({"message": f"rank {event['rank']}: {event['reason']}"})
-    return [
-        {"architecture": ""} | cases[-1] | {"stage": stage, "status": status, "cases": len(cases)}
-        for (stage, status), cases in kinds.items()
-    ]
+class Failure(NamedTuple):
+    stage: str
+    status: str
+    cases: int
+    message: str  # of the latest case, as is the architecture
+    architecture: str
+
+
+def failures(history: History) -> list[Failure]:
+    """Returns a row for each kind of failure at each stage."""
+    kinds: dict[tuple[str, str], list[tuple[str, str]]] = defaultdict(list)
+    for purpose, trials in history.results.items():
+        for trial in trials.values():
+            if trial.status != "ok":
+                kinds[purpose, trial.status].append((trial.message, trial.architecture))
+    for event in history.retired:
+        kinds["worker", "retired"].append((f"rank {event.rank}: {event.reason}", ""))
+    return [Failure(*kind, len(cases), *cases[-1]) for kind, cases in kinds.items()]

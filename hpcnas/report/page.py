@@ -4,7 +4,6 @@ import base64
 import io
 import warnings
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import jinja2
@@ -12,17 +11,22 @@ import matplotlib.style
 from matplotlib.figure import Figure
 
 from hpcnas import __version__
-from hpcnas.atomic import write_atomically
 from hpcnas.durations import format_duration
 from hpcnas.report.style import STYLE, WIDTH
 
 Drawings = dict[str, Callable[[], Figure]]
 
 
-def write_page(template: str, folder: Path, drawings: Drawings, **content: Any) -> Path:
+def page_files(template: str, drawings: Drawings, **content: Any) -> dict[str, bytes]:
+    """Returns report.html and each figure's PNG and PDF, by their paths in the report's folder."""
+    files, figures = {}, {}
     with matplotlib.style.context(["default", STYLE]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")  # the page's tables have every name as text
-        figures = {name: _save(draw(), folder / "figures" / name) for name, draw in drawings.items()}
+        for name, draw in drawings.items():
+            figure = draw()
+            png, pdf = _png_and_pdf(figure)
+            files |= {f"figures/{name}.png": png, f"figures/{name}.pdf": pdf}
+            figures[name] = {"png": base64.b64encode(png).decode(), "width": figure.get_figwidth() / WIDTH}
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("hpcnas.report"), autoescape=True, undefined=jinja2.StrictUndefined
     )
@@ -33,19 +37,15 @@ def write_page(template: str, folder: Path, drawings: Drawings, **content: Any) 
         "duration": format_duration,
     }
     page = environment.get_template(template).render(content, figures=figures, version=__version__)
-    write_atomically(folder / "report.html", page.encode(errors="backslashreplace"))
-    return folder / "report.html"
+    return files | {"report.html": page.encode(errors="backslashreplace")}
 
 
-def _save(figure: Figure, stem: Path) -> dict[str, Any]:
-    """Writes the PNG and the PDF, and gives what the page needs to show the PNG."""
+def _png_and_pdf(figure: Figure) -> tuple[bytes, bytes]:
     png, pdf = io.BytesIO(), io.BytesIO()
     figure.savefig(png, format="png")
     figure.set_layout_engine(None)  # laying out takes as long as drawing, and once is enough
     figure.savefig(pdf, format="pdf")
-    write_atomically(stem.with_suffix(".png"), png.getvalue())
-    write_atomically(stem.with_suffix(".pdf"), pdf.getvalue())
-    return {"png": base64.b64encode(png.getvalue()).decode(), "width": figure.get_figwidth() / WIDTH}
+    return png.getvalue(), pdf.getvalue()
 
 
 def _or_dash(layout: str) -> Callable[[float | None], str]:

@@ -8,7 +8,8 @@ from numpy.typing import ArrayLike
 
 from hpcnas.report import style
 from hpcnas.report.facts import best_so_far
-from hpcnas.runs.history import History, Record
+from hpcnas.runs.events import Trial
+from hpcnas.runs.history import History
 
 _CROWD = 2000  # above this, points are smaller, and a PDF holds them as one image
 
@@ -27,12 +28,12 @@ def draw_progress(history: History) -> Figure:
     return figure
 
 
-def draw_pareto(candidates: list[Record], front: list[Record], winner: Record | None) -> Figure:
+def draw_pareto(candidates: list[Trial], front: list[Trial], winner: Trial | None) -> Figure:
     figure = style.new_figure(2.8)
     axes = figure.subplots()
     _candidates(axes, *_points(candidates))
     axes.step(*_points(front), "o-", where="post", color=style.BLUE, label="Pareto front")
-    if origin := [each for each in candidates if winner and each["architecture"] == winner["architecture"]]:
+    if origin := [trial for trial in candidates if winner and trial.architecture == winner.architecture]:
         ring = {"markersize": 9, "markerfacecolor": "none", "markeredgewidth": 1.3}
         axes.plot(*_points(origin), "o", color=style.RED, label="The winner, as a candidate", **ring)  # type: ignore[arg-type]
     axes.set(xscale="log", xlabel="Parameters")
@@ -44,8 +45,8 @@ def draw_pareto(candidates: list[Record], front: list[Record], winner: Record | 
     return figure
 
 
-def _points(records: list[Record]) -> tuple[list[int], list[float]]:
-    return [each["params"] for each in records], [each["fitness"] for each in records]
+def _points(trials: list[Trial]) -> tuple[list[int], list[float]]:
+    return [trial.params for trial in trials], [trial.score for trial in trials]
 
 
 def _candidates(axes: Axes, x: ArrayLike, fitness: ArrayLike) -> None:

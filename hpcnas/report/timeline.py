@@ -1,7 +1,7 @@
 """What every worker was doing, and when."""
 
 from collections import defaultdict
-from typing import NamedTuple
+from typing import NamedTuple, get_args
 
 import numpy as np
 from matplotlib.colors import to_rgba_array
@@ -10,7 +10,9 @@ from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator
 
 from hpcnas.report import style
+from hpcnas.runs.events import Trial
 from hpcnas.runs.history import History
+from hpcnas.training.job import Purpose
 
 _COLOURS = {
     "training": style.BLUE,
@@ -33,37 +35,28 @@ class Span(NamedTuple):
 
 
 def spans_of(history: History) -> list[Span]:
-    """Scoring counts as training. A trial without a result lasts until its job's end."""
-    records = [
-        (purpose, each)
-        for group in (history.results, history.in_flight)
-        for purpose, of in group.items()
-        for each in of.values()
-    ]
+    """Returns what each slot did when. Scoring counts as training, and a trial without a result ends with its job."""
+    orders = [order for purpose in get_args(Purpose) for order in history.begun(purpose)]
+    held = [(order, rank) for order in orders for rank in (order.rank, *order.lenders)]
     spans: list[Span] = []
     busy_until: dict[int, list[float]] = defaultdict(list)  # of each slot, by rank
-    held = [
-        (each, rank, purpose)
-        for purpose, each in records
-        for rank in (each["rank"], *each.get("lenders", ()))
-    ]
     alone: list[int] = []  # the places in `spans` of trials that had a whole device
-    for record, rank, purpose in sorted(held, key=lambda each: each[0]["started_s"]):
-        start, first = record["started_s"], len(spans)
-        later_jobs = (job["at_s"] for job in history.jobs if job["at_s"] > start)
-        end = record["finished_s"] if "status" in record else next(later_jobs, history.elapsed_s)
+    for order, rank in sorted(held, key=lambda pair: pair[0].started_s):
+        start, first = order.started_s, len(spans)
+        later_jobs = (job.at_s for job in history.jobs if job.at_s > start)
+        end = order.finished_s if isinstance(order, Trial) else next(later_jobs, history.elapsed_s)
         slots = busy_until[rank]
         slot = next((slot for slot, until in enumerate(slots) if until <= start), len(slots))
         slots[slot : slot + 1] = [end]
-        if record.get("status") == "ok":
-            compiled = min(start + record["compile_s"], end)
+        if isinstance(order, Trial) and order.status == "ok":
+            compiled = min(start + order.compile_s, end)
             spans += [
                 Span(rank, slot, "compiling", start, compiled),
                 Span(rank, slot, "training", compiled, end),
             ]
         else:
-            spans.append(Span(rank, slot, "failed" if "status" in record else "unfinished", start, end))
-        alone += range(first, len(spans)) if purpose != "search" else ()
+            spans.append(Span(rank, slot, "failed" if isinstance(order, Trial) else "unfinished", start, end))
+        alone += range(first, len(spans)) if order.purpose != "search" else ()
     others = range(1, _slots(spans)) if spans else ()
     return spans + [spans[place]._replace(slot=slot) for place in alone for slot in others]
 
@@ -98,7 +91,7 @@ def draw_timeline(history: History, spans: list[Span]) -> Figure:
     if workers <= _ROWS_WITH_GAPS:
         axes.hlines(np.arange(1, workers) + 0.5, 0, history.elapsed_s / unit, "white", linewidth=1)
     if history.searched:
-        axes.axvline(history.searched["at_s"] / unit, color=style.INK, linewidth=0.8, linestyle="--")
+        axes.axvline(history.searched.at_s / unit, color=style.INK, linewidth=0.8, linestyle="--")
     axes.set(xlabel=label, ylabel="Worker", ylim=(workers + 0.5, 0.5))
     axes.yaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     axes.grid(False)
@@ -111,7 +104,7 @@ def draw_timeline(history: History, spans: list[Span]) -> Figure:
 
 
 def _workers(history: History, spans: list[Span]) -> int:
-    return max([*(job["workers"] for job in history.jobs), *(span.rank for span in spans)])
+    return max([*(job.workers for job in history.jobs), *(span.rank for span in spans)])
 
 
 def _slots(spans: list[Span]) -> int:

@@ -1,6 +1,7 @@
 """How the winner learned, and where it errs."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 from matplotlib import font_manager
@@ -8,6 +9,7 @@ from matplotlib.colors import PowerNorm
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
+from hpcnas.csv_text import printable
 from hpcnas.report import style
 
 _MOST_CELLS = 250  # along a side; more would be finer than print
@@ -16,7 +18,7 @@ _MOST_COUNTS = 15
 _LONGEST_NAME = 20
 
 
-def draw_learning_curve(curve: list[list[float | None]]) -> Figure:
+def draw_learning_curve(curve: Sequence[tuple[float, float, float | None]]) -> Figure:
     epochs, loss, accuracy = np.array(curve, float).T
     validated = not np.isnan(accuracy).all()  # some recipes train on the validation images too
     figure = style.new_figure(2.2)
@@ -31,7 +33,7 @@ def draw_learning_curve(curve: list[list[float | None]]) -> Figure:
     return figure
 
 
-def draw_confusion(cells: list[list[int]], names: list[str]) -> Figure:
+def draw_confusion(cells: Sequence[tuple[int, int, int]], names: Sequence[str]) -> Figure:
     """With very many classes, a cell stands for a block of neighbouring ones."""
     labels, answers, counts = np.array(cells).T
     block = math.ceil(len(names) / _MOST_CELLS)
@@ -67,6 +69,7 @@ def draw_confusion(cells: list[list[int]], names: list[str]) -> Figure:
 
 def _tick(number: int, name: str) -> str:
     """A name that the font cannot draw gives way to its number in the page's table of classes."""
+    name = printable(name)
     font = font_manager.get_font(font_manager.findfont(font_manager.FontProperties()))
     if not all(font.get_char_index(ord(letter)) for letter in name):
         return f"class {number}"

@@ -1,79 +1,82 @@
 """What a run's journal says has happened. Each kind of event is folded in by `History.apply`."""
 
 from dataclasses import dataclass, field
-from typing import Any
 
-from hpcnas.runs.journal import Event
-
-Record = dict[str, Any]
-"""A trial: its dispatch event and, once it has finished, its result event merged over that."""
+from hpcnas.planning.plan import Plan
+from hpcnas.runs import events
+from hpcnas.runs.events import Dispatch, Entry, Event, Order, Trial
+from hpcnas.training.job import Purpose
 
 
 @dataclass
 class History:
     elapsed_s: float = 0.0  # over all the run's jobs
-    jobs: list[Event] = field(default_factory=list)
-    retired: list[Event] = field(default_factory=list)
-    warm_start: dict[str, list[list]] = field(default_factory=dict)  # architectures and fitnesses, by file
-    budget: Event | None = None  # the latest, with its plan. A new one resets the next three.
-    searched: Event | None = None
-    finalists: list[Record] = field(default_factory=list)
-    done: Event | None = None
-    winner: int | None = None  # the number of the final training that `best/` holds
+    jobs: list[events.JobStarted] = field(default_factory=list)
+    retired: list[events.WorkerRetired] = field(default_factory=list)
+    warm_start: dict[str, list[tuple[str, float | None]]] = field(default_factory=dict)  # by file
+    budget: events.Budget | None = None  # the latest. A new one resets the next three.
+    searched: events.Searched | None = None
+    finalists: list[Entry] = field(default_factory=list)
+    done: bool = False
+    winner: int | None = None  # the number of the full training that `best/` holds
     # By purpose, then by number. Results stand in the order of their arrival.
-    in_flight: dict[str, dict[int, Record]] = field(default_factory=dict)
-    results: dict[str, dict[int, Record]] = field(default_factory=dict)
+    in_flight: dict[Purpose, dict[int, Dispatch]] = field(default_factory=dict)
+    results: dict[Purpose, dict[int, Trial]] = field(default_factory=dict)
 
     def apply(self, event: Event) -> None:
-        self.elapsed_s = max(self.elapsed_s, event["at_s"])
-        match event["event"]:
-            case "dispatch":
-                self.running(event["purpose"])[event["trial"]] = event
-            case "result":
-                if dispatch := self.running(event["purpose"]).pop(event["trial"], None):
-                    self.finished(event["purpose"])[event["trial"]] = dispatch | event
-            case "retired":
+        """Takes the next event in. One that rests on a line which has been deleted is passed over."""
+        self.elapsed_s = max(self.elapsed_s, event.at_s)
+        match event:
+            case Dispatch(purpose=purpose, trial=number):
+                self.running(purpose)[number] = event
+                if purpose == "final":  # a score under this number would be of other weights
+                    self.finished("test").pop(number, None)
+            case events.Result(purpose=purpose, trial=number):
+                if dispatch := self.running(purpose).pop(number, None):
+                    self.finished(purpose)[number] = Trial.of(dispatch, event)
+            case events.WorkerRetired():
                 self.retired.append(event)
-            case "job":
+            case events.JobStarted():
                 self.jobs.append(event)
-            case "warm_start":
-                self.warm_start[event["source"]] = event["evaluations"]
-            case "budget":
-                self.budget, self.searched, self.finalists, self.done = event, None, [], None
-            case "searched":
+            case events.WarmStart():
+                self.warm_start[event.source] = event.evaluations
+            case events.Budget():
+                self.budget, self.searched, self.finalists, self.done = event, None, [], False
+            case events.Searched():
                 self.searched = event
-            case "finalists":
-                self.finalists += event["entries"]
-            case "done":
-                self.done, self.winner = event, event["winner"]
+            case events.Finalists():
+                self.finalists += event.entries
+            case events.Done(winner=winner) if winner in self.finished("final"):
+                self.done, self.winner = True, winner
 
-    def running(self, purpose: str) -> dict[int, Record]:
+    @property
+    def plan(self) -> Plan | None:
+        return self.budget.plan if self.budget else None
+
+    def running(self, purpose: Purpose) -> dict[int, Dispatch]:
+        """Returns the trials that were sent out and have no result, by number."""
         return self.in_flight.setdefault(purpose, {})
 
-    def finished(self, purpose: str) -> dict[int, Record]:
+    def finished(self, purpose: Purpose) -> dict[int, Trial]:
+        """Returns the trials that have a result, good or bad, by number."""
         return self.results.setdefault(purpose, {})
 
-    def succeeded(self, purpose: str) -> list[Record]:
-        return [record for record in self.finished(purpose).values() if record["status"] == "ok"]
+    def begun(self, purpose: Purpose) -> list[Order]:
+        """Returns the trials that are running or finished."""
+        return [*self.running(purpose).values(), *self.finished(purpose).values()]
 
-    def next_number(self, purpose: str) -> int:
-        return 1 + max([*self.running(purpose), *self.finished(purpose)], default=-1)
+    def succeeded(self, purpose: Purpose) -> list[Trial]:
+        return [trial for trial in self.finished(purpose).values() if trial.status == "ok"]
+
+    def next_number(self, purpose: Purpose) -> int:
+        """Returns the lowest number above those of all trials with this purpose, begun or only planned."""
+        planned = [entry.trial for entry in self.finalists] if purpose == "final" else []
+        return 1 + max([*self.running(purpose), *self.finished(purpose), *planned], default=-1)
 
     def candidates(self) -> int:
-        """How many the search has begun. One that trains on has a trial for each rung."""
-        return sum(
-            not each["rung"] for each in (*self.running("search").values(), *self.finished("search").values())
-        )
+        """Counts the networks that the search has begun. One that trains on has a trial for each rung."""
+        return sum(not order.rung for order in self.begun("search"))
 
-    def first_rung(self) -> list[Record]:
-        """Every successful candidate, after the one length of training that all of them had."""
-        return [record for record in self.succeeded("search") if not record["rung"]]
-
-
-def merit(record: Record) -> tuple:
-    """Lowest for the best: the highest rung, then validation fitness, the smaller network, the earlier."""
-    return -record.get("rung", 0), -(record["fitness"] or 0), record["flops"], record["trial"]
-
-
-def best_first(records: list[Record]) -> list[Record]:
-    return sorted(records, key=merit)
+    def first_rung(self) -> list[Trial]:
+        """Returns every successful candidate, after the one length of training that all of them had."""
+        return [trial for trial in self.succeeded("search") if not trial.rung]

@@ -2,19 +2,20 @@
 
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import fields
+from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
-from pydantic_core import from_json
+from pydantic import Field, TypeAdapter
 
 from hpcnas.errors import InputError
-
-Event = dict[str, Any]
+from hpcnas.runs.events import Event
 
 
 def read(path: Path) -> Iterator[Event]:
-    """A last line without its line end was torn by a kill, or is being written now, and is left out."""
+    """Yields the events. A last line without its line end was torn by a kill, and is left out."""
     if not path.exists():
         return
     with path.open("rb") as file:
@@ -28,24 +29,45 @@ def read(path: Path) -> Iterator[Event]:
                     ) from None
 
 
-def _parse(line: bytes) -> Event:
-    try:
-        return from_json(line)  # three times as fast, but it refuses a file's name that is not Unicode
-    except ValueError:
-        return json.loads(line)
-
-
 class Journal:
+    """Appends to a journal. Opening it cuts a torn last line off."""
+
     def __init__(self, path: Path) -> None:
         self._path = path
         with path.open("a+b") as file:
             file.seek(0)
             file.truncate(sum(len(line) for line in file if line.endswith(b"\n")))
 
-    def append(self, events: list[Event], durable: bool) -> None:
-        """A durable write outlasts a power cut; any write outlasts a kill."""
+    def append(self, events: Sequence[Event], durable: bool) -> None:
+        """Adds the events. A durable write outlasts a power cut; any write outlasts a kill."""
         with self._path.open("a", encoding="utf-8") as file:
-            file.writelines(json.dumps(event, separators=(",", ":")) + "\n" for event in events)
+            file.writelines(
+                json.dumps(event, separators=(",", ":"), default=_content) + "\n" for event in events
+            )
             if durable:
                 file.flush()
                 os.fsync(file.fileno())
+
+
+@cache
+def _reader() -> TypeAdapter[Event]:
+    return TypeAdapter(Annotated[Event, Field(discriminator="event")])
+
+
+def _parse(line: bytes) -> Event:
+    try:
+        return _reader().validate_json(line)
+    except ValueError:  # the quick parser refuses a file's name that is not Unicode
+        return _reader().validate_python(json.loads(line))
+
+
+def _content(value: Any) -> dict[str, Any]:
+    """Returns a dataclass's fields, the event's kind first, less those that are empty by default and now."""
+    own, optional = vars(value), _empty_by_default(type(value))
+    kept = {name: own[name] for name in own if name not in optional or own[name] not in (None, ())}
+    return {"event": own["event"]} | kept if "event" in own else kept
+
+
+@cache
+def _empty_by_default(kind: type) -> frozenset[str]:
+    return frozenset(field.name for field in fields(kind) if field.default in (None, ()))

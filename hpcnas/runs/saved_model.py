@@ -1,29 +1,32 @@
-"""`best/`: a trained network, with all that it takes to use it."""
+"""The files of a saved model, such as `best/`: a trained network, with all that it takes to use it."""
 
-import shutil
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from hpcnas.atomic import write_atomically
 from hpcnas.errors import InputError
-from hpcnas.runs.folder import read_versioned, write_versioned
-from hpcnas.runs.model_card import ModelCard
+from hpcnas.runs.formats import read_versioned, versioned
 
+if TYPE_CHECKING:
+    from hpcnas.runs.model_card import ModelCard
+
+CARD = "model.json"
 WEIGHTS = "weights.safetensors"
+TRAINED_ON = "trained-on.bin"  # recognises its training images, so that fine-tuning never tests on them
 
 
-def save(folder: Path, card: ModelCard, weights: Path) -> None:
-    """The folder is swapped in whole, so a card never lies beside another network's weights."""
-    new, old = (folder.with_name(f".{folder.name}.{age}") for age in ("new", "old"))
-    write_atomically(new / WEIGHTS, weights.read_bytes())
-    write_versioned(new / "model.json", card.to_json())
-    if folder.exists():
-        shutil.rmtree(old, ignore_errors=True)
-        folder.rename(old)
-    new.rename(folder)
-    shutil.rmtree(old, ignore_errors=True)
+def files(card: "ModelCard", weights: bytes, trained_on: bytes) -> dict[str, bytes]:
+    """Returns a model's files by name. The card is last, since it marks the model as complete."""
+    return {WEIGHTS: weights, TRAINED_ON: trained_on, CARD: versioned(card.to_json())}
 
 
-def read_card(folder: Path) -> ModelCard:
-    if not (folder / "model.json").is_file():
+def find(folder: Path) -> Path:
+    """Returns the folder of the model that is meant: a run's `best/`, or else the folder itself."""
+    return folder / "best" if (folder / "best" / CARD).is_file() else folder
+
+
+def read_card(folder: Path) -> "ModelCard":
+    from hpcnas.runs.model_card import ModelCard  # it brings in NumPy, which the status command does without
+
+    if not (folder / CARD).is_file():
         raise InputError(f"{folder} holds no trained model")
-    return ModelCard.from_json(read_versioned(folder / "model.json"))
+    return ModelCard.from_json(read_versioned(folder / CARD))

@@ -1,6 +1,9 @@
 """The run's CSV files, as views of its history."""
 
-from hpcnas.runs.history import History, Record
+from dataclasses import dataclass
+
+from hpcnas.runs.events import Trial
+from hpcnas.runs.history import History
 
 TRIALS = (
     *("trial", "status", "architecture", "fitness", "epochs", "params", "flops", "rank", "started_s"),
@@ -9,35 +12,68 @@ TRIALS = (
 )
 SUMMARY = (
     *("role", "architecture", "params", "flops", "val_accuracy", "test_accuracy", "fitness", "test_fitness"),
-    *("status", "epochs", "seed", "trial", "search_trial", "rank", "compile_s", "train_s", "message"),
+    *(
+        "status",
+        "epochs",
+        "seed",
+        "trial",
+        "search_trial",
+        "rank",
+        "compile_s",
+        "train_s",
+        "message",
+        "batch",
+    ),
+    *("fitness_without_leaks", "test_accuracy_without_leaks", "test_fitness_without_leaks"),
 )
 PARETO = ("trial", "architecture", "fitness", "params", "flops", "epochs")
+SPLITS = ("file", "label", "split", "group")
 
 
-def summary_rows(history: History) -> list[Record]:
-    """A row for each full training, the winner first. A baseline that has won has a row in either role."""
+@dataclass(frozen=True)
+class SummaryRow:
+    """A full training, with its score on the test images if it was given one."""
+
+    role: str  # its own, or "winner"
+    final: Trial
+    test: Trial | None
+
+    @property
+    def test_accuracy(self) -> float | None:
+        return self.test.accuracy if self.test else None
+
+    @property
+    def test_fitness(self) -> float | None:
+        return self.test.fitness if self.test else None
+
+    def cells(self) -> dict[str, object]:
+        """Returns the row of summary.csv."""
+        tested = {f"test_{name}": value for name, value in vars(self.test).items()} if self.test else {}
+        return vars(self.final) | tested | {"role": self.role, "val_accuracy": self.final.accuracy}
+
+
+def summary_rows(history: History) -> list[SummaryRow]:
+    """Returns a row for each full training, the winner first. A baseline that won has one in either role."""
     rows = []
     for number, final in sorted(history.finished("final").items()):
-        test = history.finished("test").get(number, {})
-        scores = {"test_accuracy": test.get("accuracy"), "test_fitness": test.get("fitness")}
-        row = final | scores | {"val_accuracy": final["accuracy"]}
-        won = number == history.winner and final["role"] != "trained"
+        test = history.finished("test").get(number)
+        won = number == history.winner and final.role != "trained"
         if won:
-            rows.append(row | {"role": "winner"})
-        if not won or final["role"] == "baseline":
-            rows.append(row)
-    return sorted(rows, key=lambda row: row["role"] != "winner")
+            rows.append(SummaryRow("winner", final, test))
+        if not won or final.role == "baseline":
+            rows.append(SummaryRow(str(final.role), final, test))
+    return sorted(rows, key=lambda row: row.role != "winner")
 
 
-def winner_of(history: History) -> Record | None:
-    """The row of summary.csv whose weights are in `best/`."""
-    return next((row for row in summary_rows(history) if row["trial"] == history.winner), None)
+def winner_of(history: History) -> SummaryRow | None:
+    """Returns the row of summary.csv whose weights are in `best/`."""
+    return next((row for row in summary_rows(history) if row.final.trial == history.winner), None)
 
 
-def pareto_rows(history: History) -> list[Record]:
-    """The candidates that no other beats without having more parameters."""
-    front: list[Record] = []
-    for record in sorted(history.first_rung(), key=lambda each: (each["params"], -each["fitness"])):
-        if not front or record["fitness"] > front[-1]["fitness"]:
-            front.append(record)
+def pareto_front(history: History) -> list[Trial]:
+    """Returns the candidates that no other beats without having more parameters, the smallest first."""
+    front: list[Trial] = []
+    for trial in sorted(history.first_rung(), key=lambda trial: (trial.params, -trial.score)):
+        if not front or trial.score > front[-1].score:
+            front.append(trial)
     return front

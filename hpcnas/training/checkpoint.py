@@ -6,20 +6,25 @@ from pathlib import Path
 
 import jax
 import numpy as np
+from safetensors import SafetensorError
 from safetensors.numpy import load_file, save
 
 from hpcnas.atomic import write_atomically
-from hpcnas.training.learner import Learner
+from hpcnas.training.learners import Learner
 
 
 @dataclass
 class Position:
+    """How far a training has come."""
+
     step: int = 0
     progress: float = 0.0  # through the schedule, from 0 to 1
-    curve: list[list[float | None]] = field(default_factory=list)
+    curve: list[tuple[float, float, float | None]] = field(default_factory=list)
+    batch: int | None = None  # of its steps
 
 
 def beside(weights: str) -> Path:
+    """Returns the checkpoint of the training whose weights will go to this file."""
     return Path(weights).with_suffix(".checkpoint")
 
 
@@ -29,9 +34,18 @@ def store(path: Path, learner: Learner, position: Position) -> None:
     write_atomically(path, save(arrays))
 
 
-def restore(path: Path, learner: Learner) -> Position:
-    arrays = load_file(path)
-    position = Position(**json.loads(arrays.pop("position").tobytes()))
-    leaves = [jax.device_put(arrays[str(place)]) for place in range(len(arrays))]
-    learner.state = jax.tree.unflatten(jax.tree.structure(learner.state), leaves)
-    return position
+def restore(path: Path, learner: Learner, batch: int) -> Position:
+    """Loads a checkpoint into the learner. If it is absent, damaged or another device's, training starts over."""
+    own, structure = jax.tree.flatten(learner.state)
+    try:
+        arrays = load_file(path)
+        position = Position(**json.loads(arrays.pop("position").tobytes()))
+        leaves = [arrays[str(place)] for place in range(len(arrays))]
+    except (FileNotFoundError, SafetensorError, KeyError, ValueError):
+        return Position(batch=batch)
+    if [leaf.shape for leaf in leaves] != [leaf.shape for leaf in own]:
+        return Position(batch=batch)
+    learner.state = jax.tree.unflatten(structure, jax.device_put(leaves))
+    return Position(
+        position.step * (position.batch or batch) // batch, position.progress, position.curve, batch
+    )

@@ -1,10 +1,11 @@
 """What a trainer is asked to do, and what it answers. Both travel between processes."""
 
-from dataclasses import dataclass, field, replace
-from typing import Literal
+from dataclasses import KW_ONLY, dataclass, replace
+from typing import ClassVar, Literal, Self
 
 from hpcnas.training.recipes import Recipe
 
+Purpose = Literal["probe", "search", "final", "test"]
 Status = Literal[
     "ok", "diverged", "out_of_memory", "error", "crashed", "hung", "out_of_time", "storage_failed"
 ]
@@ -12,47 +13,88 @@ Status = Literal[
 
 @dataclass(frozen=True)
 class Job:
+    """What all kinds of job share."""
+
+    purpose: ClassVar[Purpose]
     architecture: str
     recipe: Recipe
-    steps: int = 0  # in each fold; 0 trains nothing, and scores the saved weights on the test images
+    _: KW_ONLY
     seed: int = 0
-    limit_s: float | None = None  # the job gives up as soon as it cannot finish within this
-    hurry_s: float | None = None  # the schedule speeds up to end within this, with time to score all images
-    most_s: float | None = None  # the schedule speeds up to take at most this, over all its attempts
-    weights: str | None = None  # the file for a full training's weights; a checkpoint lies beside it
-    keep: str | None = None  # the file for a candidate's weights, if its training may be continued
-    start: str | None = None  # weights to continue from, with a new schedule of `steps` steps
-    steps_before: int = 0  # that they have had
+    deadline_s: float | None = None  # seconds from now; each kind of job says what it does about that
     lent: tuple[tuple[int, ...], ...] = ()  # the cores of each idle CPU worker that it may use
-    augmentations: tuple[str, ...] = ()  # to try on the trained network, as in "flip(1)"
+    memory_share: float = 1.0  # of its GPU's memory, or of its node's
+    batch_halvings: int = 0  # one for each time that it has run out of memory
 
-    @property
-    def is_test(self) -> bool:
-        return not self.steps
+    def later(self, seconds: float) -> Self:
+        """Returns the job with the same deadline, for a start that is this much later."""
+        return self if self.deadline_s is None else replace(self, deadline_s=self.deadline_s - seconds)
 
-    @property
-    def is_full(self) -> bool:
-        return bool(self.steps and self.weights)
 
-    def later(self, seconds: float) -> "Job":
-        """The job with the same deadlines, for a start that is this much later."""
-        limit_s, hurry_s = (None if each is None else each - seconds for each in (self.limit_s, self.hurry_s))
-        return replace(self, limit_s=limit_s, hurry_s=hurry_s)
+@dataclass(frozen=True)
+class TrainingJob(Job):
+    """Trains a network, and scores it on validation images."""
+
+    steps: int  # in each fold, of the recipe's batch
+    _: KW_ONLY
+    max_train_s: float | None = None  # the schedule speeds up to take at most this, over all attempts
+    start_from: str | None = None  # a file of weights
+    steps_before: int = 0  # that those weights have had in this run
+    save_to: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class ProbeJob(TrainingJob):
+    """Times a brief training, and tries augmentations on the trained network."""
+
+    purpose = "probe"
+    augmentations: tuple[str, ...] = ()  # as in "flip(1)"
+
+
+@dataclass(frozen=True, kw_only=True)
+class CandidateJob(TrainingJob):
+    """Trains a candidate of the search, and gives up as soon as it cannot finish by the deadline."""
+
+    purpose = "search"
+    save_above: float = -1.0  # its weights are saved only if its fitness is higher than this
+
+
+@dataclass(frozen=True, kw_only=True)
+class FullJob(TrainingJob):
+    """Trains a network fully, with checkpoints. Its schedule speeds up so that it is scored by the deadline."""
+
+    purpose = "final"
+
+
+@dataclass(frozen=True)
+class ScoringJob(Job):
+    """Scores saved weights on the test images."""
+
+    purpose = "test"
+    weights: str
 
 
 @dataclass(frozen=True)
 class Outcome:
     status: Status
-    fitness: float | None = None  # the accuracy; on imbalanced data, the mean of the classes' accuracies
+    fitness: float | None = None  # the recipe's metric
     accuracy: float | None = None
     loss: float | None = None  # on the last training batches
-    steps: int = 0
+    steps: int = 0  # of the recipe's batch, as is `step_s`
     epochs: float = 0.0
     compile_s: float = 0.0
     train_s: float = 0.0
     validate_s: float = 0.0
     step_s: float | None = None  # the median of the last steps, which a slow start or a stall does not move
     message: str = ""
-    tolerated: list[str] = field(default_factory=list)  # those of the job's augmentations that do no harm
-    curve: list[list[float | None]] = field(default_factory=list)  # epoch, training loss, validation accuracy
-    confusion: list[list[int]] = field(default_factory=list)  # label, prediction, count; test jobs only
+    batch: int | None = None  # below the recipe's if memory was short
+    # Of a probe: the augmentations that keep the labels, and those about which it cannot tell.
+    tolerated: tuple[str, ...] = ()
+    undecided: tuple[str, ...] = ()
+    # Of a full training: the epoch, training loss and validation accuracy at some points.
+    curve: tuple[tuple[float, float, float | None], ...] = ()
+    # Of a test: the label, answer and count of each cell of the confusion matrix.
+    confusion: tuple[tuple[int, int, int], ...] = ()
+    # Of both, where the data's own split leaks: how many images do, and the scores on the others.
+    leaked: int | None = None
+    fitness_without_leaks: float | None = None
+    accuracy_without_leaks: float | None = None

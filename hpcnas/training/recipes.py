@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from hpcnas.architecture import Learning
+from hpcnas.training.metric_names import Metric
 
 Optimiser = Literal["muon", "adam", "rmsprop"]
 
@@ -22,7 +23,7 @@ class Recipe:
     batch: int
     epochs: float | None  # of a full training; None leaves it to the budget
     search_epochs: float | None  # of a candidate; None leaves it to the budget
-    decay: bool = False  # warm the rate up, then lower it linearly to zero
+    decay: bool = False  # warm the learning rate up, then lower it linearly to zero
     wd: float = 0.0  # decoupled weight decay, on kernels only
     smoothing: float = 0.0
     flip: float = 0.0
@@ -31,6 +32,7 @@ class Recipe:
     cutout: int = 0
     standardise: bool = True  # by channel; otherwise pixels run from 0 to 1
     folds: int = 1  # above 1, fitness is the mean over that many cross-validation folds
+    metric: Metric = "accuracy"  # with any other, the loss is weighted so that all classes count alike
     val_size: int | None = None
     train_on_val: bool = False  # the train command then uses the validation images too
 
@@ -41,11 +43,11 @@ class Recipe:
         return max(1, math.ceil(epochs * images / self.batch))
 
     def full_epochs(self, images: int) -> float:
-        """When no time budget decides. A few hundred images need more epochs to make enough steps."""
+        """Returns a full training's epochs without a time budget. Few images need more, to make enough steps."""
         return self.epochs or max(_USUAL_EPOCHS, _LEAST_FULL_STEPS * self.batch / images)
 
-    def rate(self, progress: float, steps: int) -> float:
-        """The learning rate at a share of the way through a training of at most this many steps."""
+    def learning_rate(self, progress: float, steps: int) -> float:
+        """Returns the learning rate at a share of the way through a training of at most this many steps."""
         if not self.decay:
             return self.lr
         return self.lr * min((progress + 1 / steps) / WARM_UP, (1 - progress) / (1 - WARM_UP), 1)

@@ -84,9 +84,7 @@ def test_no_reported_result_is_lost_or_doubled(seed, strategy, stripes, tmp_path
     hpcnas(*words, ranks=3, pretend={})
     final = {row["trial"]: row for row in rows(out / "trials.csv")}
     results = [
-        each["trial"]
-        for each in journal.read(record)
-        if (each["event"], each.get("purpose")) == ("result", "search")
+        event.trial for event in journal.read(record) if event.event == "result" and event.purpose == "search"
     ]
     assert sorted(results) == sorted(map(int, final)) == list(range(trials))
     assert len({row["architecture"] for row in final.values()}) == trials

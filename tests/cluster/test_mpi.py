@@ -29,7 +29,7 @@ def test_the_main_job_trains_saves_and_reports(stripes, tmp_path):
         load_file(out / "best/weights.safetensors"),
     )
     assert (card["format"], card["architecture"], card["class_names"]) == (
-        1,
+        2,
         winner["architecture"],
         ["0", "1", "2"],
     )
@@ -60,7 +60,7 @@ def test_bad_input_gives_one_message_from_one_rank(words, cause, tmp_path):
 
 
 def test_each_kind_of_failure_is_a_row_and_the_search_goes_on(stripes, tmp_path):
-    faults = {"faults": ["segfault", "hang", "diverged", "error", "out_of_memory"], "scratch": tmp_path}
+    faults = {"faults": ["segfault", "hang", "diverged", "error"], "scratch": tmp_path}
     hpcnas(
         "--data",
         stripes,
@@ -79,8 +79,7 @@ def test_each_kind_of_failure_is_a_row_and_the_search_goes_on(stripes, tmp_path)
         "diverged",
         "error",
         "hung",
-        *["ok"] * 4,
-        "out_of_memory",
+        *["ok"] * 5,
     ]
     assert all((row["fitness"] == "") == (row["status"] != "ok") == bool(row["message"]) for row in trials)
     assert "'=pretended" in {row["message"] for row in trials}

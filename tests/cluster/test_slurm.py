@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-from hpcnas.runs.folder import Run
+from hpcnas.runs.run import Run
 from tests.launching import ROOT, rows, wait_until
 from tests.pretend import TRAINER
 
@@ -137,7 +137,7 @@ def test_each_worker_gets_a_gpu_of_its_own(script, options, slurm, submit, tmp_p
 def test_the_array_gives_each_strategy_and_seed_a_run(slurm, submit, tmp_path):
     job = submit("compare", "--array=0,5", trials=3)
     wait_for_the_end(slurm, job, tmp_path)
-    settings = [Run(tmp_path / f"results/job-{job}_{task}").about["settings"] for task in (0, 5)]
+    settings = [Run(tmp_path / f"results/job-{job}_{task}").info.settings for task in (0, 5)]
     assert [(each["strategy"], each["seed"]) for each in settings] == [("guided", 0), ("random", 1)]
 
 

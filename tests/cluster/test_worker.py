@@ -5,10 +5,12 @@ import time
 from contextlib import closing
 from pathlib import Path
 
+import pytest
+
 from hpcnas.cluster.local import LocalPool
 from hpcnas.cluster.protocol import Finished, Key, Order, Ready, Setup
 from hpcnas.data import DataOptions
-from hpcnas.training.job import Job
+from hpcnas.training.job import CandidateJob
 from hpcnas.training.recipes import RECIPES
 from tests.pretend import TRAINER
 
@@ -23,7 +25,9 @@ def statuses(texts, monkeypatch, column="status", **instructions):
             for rank, report in pool.receive(0.1):
                 if isinstance(report, Ready):
                     for number, text in enumerate(texts):
-                        pool.send(rank, Order(Key("search", number), Job(text, RECIPES["default"], 1)))
+                        pool.send(
+                            rank, Order(Key("search", number), CandidateJob(text, RECIPES["default"], 1))
+                        )
                 elif isinstance(report, Finished):
                     found[texts[report.key.number]] = getattr(report.outcome, column)
     return found
@@ -43,6 +47,11 @@ def test_running_out_of_memory_in_company_earns_a_try_alone(monkeypatch, tmp_pat
         ["a", "b", "c"], monkeypatch, seconds=0.3, faults=["out_of_memory"], scratch=str(tmp_path)
     )
     assert set(found.values()) == {"ok"} and (tmp_path / "fault-0").exists()
+
+
+@pytest.mark.parametrize(("needed", "status"), [(2, "ok"), (99, "out_of_memory")])
+def test_a_job_that_runs_out_of_memory_is_tried_with_smaller_batches(monkeypatch, needed, status):
+    assert statuses(["a"], monkeypatch, batch_halvings=needed) == {"a": status}
 
 
 def test_a_trainer_is_replaced_after_its_share_of_jobs(monkeypatch):

@@ -7,11 +7,11 @@ import pytest
 
 from hpcnas import data
 from hpcnas.cluster.simulated import SimulatedPool
-from hpcnas.search.display import Display
-from hpcnas.search.search_run import run_search
-from hpcnas.search.settling import settle
-from hpcnas.search.train_run import run_training
-from hpcnas.training.job import Outcome
+from hpcnas.config.resolving import resolve
+from hpcnas.engine.progress import Display
+from hpcnas.training.job import FullJob, Outcome, ScoringJob
+from hpcnas.workflow.search import run_search
+from hpcnas.workflow.train import run_training
 from tests.outputs.saving import saved  # noqa: F401
 
 
@@ -23,15 +23,15 @@ def isolated(tmp_path, tmp_path_factory, monkeypatch):
     monkeypatch.setenv("JAX_PLATFORMS", "cpu")
 
 
-def _pretend(job, names, test_accuracy):
+def _pretend(job, names, test_accuracy, test_fitness):
     """Compiles for 1 s and trains for 3. Every fifth architecture or so diverges as a candidate."""
-    if not job.steps:
+    if isinstance(job, ScoringJob):
         cells = [[0, 0, 1], [0, 1, 1], *([label, label, 2] for label in range(1, len(names)))]
-        return Outcome("ok", test_accuracy, test_accuracy, validate_s=1, confusion=cells)
+        return Outcome("ok", test_fitness or test_accuracy, test_accuracy, validate_s=1, confusion=cells)
     random = Random(zlib.crc32(job.architecture.encode()))
-    if job.weights:
-        Path(job.weights).parent.mkdir(exist_ok=True)
-        Path(job.weights).touch()
+    if isinstance(job, FullJob):
+        Path(job.save_to).parent.mkdir(exist_ok=True)
+        Path(job.save_to).touch()
         return Outcome(
             "ok", 0.95, 0.95, epochs=2, compile_s=1, train_s=3, curve=[[1, 0.9, 0.5], [2, 0.4, 0.95]]
         )
@@ -45,13 +45,13 @@ def _pretend(job, names, test_accuracy):
 def simulate(tmp_path):
     """Makes a finished run, without its report, on a simulated cluster."""
 
-    def make(name="run", names=("a", "b", "c"), test_accuracy=0.9, workers=2, **settings):
+    def make(name="run", names=("a", "b", "c"), test_accuracy=0.9, test_fitness=None, workers=2, **settings):
         images = np.random.default_rng(0).integers(0, 256, (20 * len(names), 28, 28), np.uint8)
         dataset = data.from_arrays(images, list(names) * 20)
         command = "train" if "architecture" in settings else "search"
         budget = {"trials": 20, "strategy": "random"} if command == "search" else {}
-        settled = settle(command, budget | settings | {"out": str(tmp_path / name)})
-        pool = SimulatedPool(workers, lambda job: _pretend(job, names, test_accuracy))
+        settled = resolve(command, budget | settings | {"out": str(tmp_path / name)})
+        pool = SimulatedPool(workers, lambda job: _pretend(job, names, test_accuracy, test_fitness))
         return (run_search if command == "search" else run_training)(settled, dataset, pool, Display(True))
 
     return make

@@ -65,7 +65,7 @@ def test_a_finished_run_is_returned_in_any_thread(simulate, capsys):
         result = threads.submit(hpcnas.search, images, [*"abc"] * 20, out="run", quiet=True).result()
     winner = run.history.finished("final")[run.history.winner]
     assert result == hpcnas.Result(
-        run.path, winner["architecture"], winner["params"], winner["flops"], 0.95, 0.9
+        run.path, winner.architecture, winner.params, winner.flops, 0.95, 0.9, "accuracy", 0.9
     )
     assert signal.getsignal(signal.SIGINT) is handler
     assert capsys.readouterr().out == ""
@@ -90,7 +90,7 @@ def test_bad_arguments_are_named_and_leave_nothing(arguments, settings, message)
 def test_importing_is_light_and_search_stays_a_function():
     script = (
         "import sys, hpcnas; assert 'numpy' not in sys.modules;"
-        "import hpcnas.search.entry; assert callable(hpcnas.search);"
+        "import hpcnas.workflow.entry; assert callable(hpcnas.search);"
         "assert not {'jax', 'matplotlib', 'onnx', 'mpi4py'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", script], check=True)

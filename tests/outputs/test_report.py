@@ -1,5 +1,6 @@
 import csv
 import html
+import json
 import re
 from pathlib import Path
 
@@ -14,8 +15,12 @@ from hpcnas.report.comparison_figures import band
 from hpcnas.report.diagram import draw_network
 from hpcnas.report.search_figures import draw_progress
 from hpcnas.report.winner_figures import draw_confusion
+from hpcnas.runs.events import JobStarted
 from hpcnas.runs.history import History
+from hpcnas.runs.summary import summarise
 from hpcnas.runs.tables import winner_of
+from tests.launching import rows
+from tests.simulating import order, trial
 
 
 def text_of(page):
@@ -29,8 +34,8 @@ def test_a_finished_search(simulate):
     text, source = text_of(page), page.read_text()
 
     assert re.search("<h1>90.00% test accuracy on arrays", source)
-    assert winner_of(run.history)["architecture"] in text
-    diverged = sum(each["status"] == "diverged" for each in run.history.finished("search").values())
+    assert winner_of(run.history).final.architecture in text
+    diverged = sum(each.status == "diverged" for each in run.history.finished("search").values())
     assert f"search diverged {diverged} loss <b>not</b> finite" in text
     assert f"0 {names[0]} 2 50.00% {names[1]} (1)" in text
     assert "<script" not in source
@@ -108,26 +113,20 @@ def test_a_band_starts_once_every_run_has_a_result():
 def test_the_progress_line_ends_at_the_best_candidate_and_not_the_winner(simulate):
     history = simulate().history
     points, best = (line.get_ydata() for line in draw_progress(history).axes[0].lines)
-    assert points.tolist() == [each["fitness"] for each in history.succeeded("search")]
+    assert points.tolist() == [each.fitness for each in history.succeeded("search")]
     assert best[-1] == max(points) < 0.95
 
 
 def test_the_timeline_accounts_for_every_slot():
-    history = History(elapsed_s=10, jobs=[{"at_s": 0, "workers": 2}])
-    history.finished("search")[0] = {
-        "rank": 1,
-        "started_s": 0,
-        "finished_s": 8,
-        "status": "ok",
-        "compile_s": 2,
-    }
-    history.finished("search")[1] = {"rank": 1, "started_s": 1, "finished_s": 5, "status": "crashed"}
-    history.running("search")[2] = {"rank": 1, "started_s": 9}
+    history = History(elapsed_s=10, jobs=[JobStarted(at_s=0, started="", workers=2, devices={}, host="")])
+    history.finished("search")[0] = trial(0, finished_s=8, compile_s=2)
+    history.finished("search")[1] = trial(1, started_s=1, finished_s=5, status="crashed")
+    history.running("search")[2] = order(2, started_s=9)
     seconds = {"training": 6, "compiling": 2, "failed": 4, "unfinished": 1, "idle": 27}
     assert timeline.shares(history, timeline.spans_of(history)) == {k: v / 40 for k, v in seconds.items()}
 
     history.running("search").clear()
-    history.running("final")[0] = {"rank": 1, "lenders": [2], "started_s": 8}
+    history.running("final")[0] = order(0, purpose="final", lenders=(2,), started_s=8)
     seconds |= {"unfinished": 8, "idle": 20}
     assert timeline.shares(history, timeline.spans_of(history)) == {k: v / 40 for k, v in seconds.items()}
 
@@ -147,7 +146,32 @@ def test_figures_stay_small_for_huge_inputs():
 
 
 def test_a_broken_report_does_not_fail_a_finished_search(simulate, monkeypatch):
-    monkeypatch.setattr(one_run, "write_page", lambda *_, **__: 1 / 0)
+    monkeypatch.setattr(one_run, "page_files", lambda *_, **__: 1 / 0)
     said = []
     write_closing_report(simulate(), said.append)
     assert "ZeroDivisionError" in said[0] and "python -m hpcnas report" in said[0]
+
+
+def test_one_metric_rules_seeds_and_comparisons(simulate):
+    runs = [
+        simulate(name, strategy=name, metric="macro-f1", test_accuracy=accuracy, test_fitness=f1)
+        for name, accuracy, f1 in (("random", 0.9, 0.5), ("evolution", 0.8, 0.7))
+    ]
+    assert "Highest mean test macro F1: evolution, at 70.00%" in text_of(
+        write_report([run.path for run in runs])
+    )
+    seeds = simulate("seeds", architecture="gap", seeds=2, metric="auc", test_fitness=0.6)
+    assert "test AUC over 2 seeds, in percent: mean 60.00" in summarise(seeds)
+    assert "60.00% mean test AUC" in text_of(write_report([seeds.path]))
+    assert "different metrics (macro F1, AUC)" in text_of(
+        write_report([runs[0].path, seeds.path], Path("mixed"))
+    )
+
+
+def test_notes_about_the_data_reach_every_output(simulate):
+    run = simulate(names=["cat", "Cat", "dog"])
+    (note,) = json.loads((run.path / "run.json").read_text())["data"]["notes"]
+    assert "look alike" in note and note in summarise(run) and note in text_of(write_report([run.path]))
+    splits = rows(run.path / "splits.csv")
+    assert [row["label"] for row in splits] == ["cat", "Cat", "dog"] * 20
+    assert sum(row["split"] == "test" for row in splits) == run.info.data.test

@@ -7,7 +7,7 @@ import pytest
 
 from hpcnas import data
 from hpcnas.training.backend import detect
-from hpcnas.training.job import Job
+from hpcnas.training.job import CandidateJob
 from hpcnas.training.loop import Trainer
 from hpcnas.training.recipes import RECIPES
 from tests.launching import hpcnas, rows
@@ -17,7 +17,9 @@ pytestmark = pytest.mark.skipif(not os.environ.get("HPCNAS_TEST_GPU"), reason="n
 
 def test_bfloat16_on_the_gpu_reaches_the_accuracy_of_the_cpu():
     assert jax.default_backend() == "gpu"
-    job = Job("convbn(32,pool=2) res convbn(64,pool=2) dense(128,dropout=0.2)", RECIPES["default"], 300)
+    job = CandidateJob(
+        "convbn(32,pool=2) res convbn(64,pool=2) dense(128,dropout=0.2)", RECIPES["default"], 300
+    )
     assert Trainer(data.prepare("sample"), detect()).run(job).accuracy > 0.87
 
 

@@ -13,7 +13,7 @@ from hpcnas import data
 from hpcnas.architecture import parse
 from hpcnas.training import crew, operations, stage
 from hpcnas.training.backend import detect, for_gpu
-from hpcnas.training.job import Job
+from hpcnas.training.job import CandidateJob
 from hpcnas.training.loop import Trainer
 from hpcnas.training.recipes import RECIPES
 
@@ -30,7 +30,9 @@ def test_it_reaches_the_accuracy_of_stock_flax_on_real_images():
     sample = data.prepare("sample", data.DataOptions(image_size=(14, 14), val_size=2000))
     recipe, text = replace(RECIPE, batch=64), "convbn(16,pool=2) convbn(24)"
     stock = with_flax.contender(sample, recipe, 120, False)(parse(text), lambda wait: None)
-    assert Trainer(sample, detect()).run(Job(text, recipe, 120)).accuracy == pytest.approx(stock, abs=0.02)
+    assert Trainer(sample, detect()).run(CandidateJob(text, recipe, 120)).accuracy == pytest.approx(
+        stock, abs=0.02
+    )
     assert stock > 0.8
 
 
@@ -41,7 +43,11 @@ def test_the_gpu_path_learns_with_several_jobs_at_once(trainer, memory):
     with ThreadPoolExecutor(2) as threads:
         outcomes = list(
             threads.map(
-                gpu_like.run, [Job(NETWORK, RECIPE, 30), Job(NETWORK + " warp(0.05) cutout(2)", RECIPE, 43)]
+                gpu_like.run,
+                [
+                    CandidateJob(NETWORK, RECIPE, 30),
+                    CandidateJob(NETWORK + " warp(0.05) cutout(2)", RECIPE, 43),
+                ],
             )
         )
     assert [(each.message, each.fitness, each.steps) for each in outcomes] == [("", 1.0, 30), ("", 1.0, 43)]
@@ -50,11 +56,11 @@ def test_the_gpu_path_learns_with_several_jobs_at_once(trainer, memory):
 def test_helpers_on_lent_cores_reach_the_same_weights(trainer, tmp_path):
     """Without batch norm or dropout, slicing a batch changes nothing, even into uneven slices."""
     alone, helped = (
-        Job(
+        CandidateJob(
             "conv(4) maxpool(2) dense(8) shift(1) warp(0.1) cutout(2)",
             RECIPE,
             20,
-            weights=str(tmp_path / f"{name}.safetensors"),
+            save_to=str(tmp_path / f"{name}.safetensors"),
         )
         for name in "ab"
     )
@@ -62,8 +68,8 @@ def test_helpers_on_lent_cores_reach_the_same_weights(trainer, tmp_path):
     assert trainer.run(replace(helped, lent=(cores, cores))).loss == pytest.approx(
         trainer.run(alone).loss, rel=1e-3
     )
-    for name, weight in load_file(alone.weights).items():
-        np.testing.assert_allclose(load_file(helped.weights)[name], weight, atol=2e-3)
+    for name, weight in load_file(alone.save_to).items():
+        np.testing.assert_allclose(load_file(helped.save_to)[name], weight, atol=2e-3)
 
 
 def test_a_lost_helper_is_a_crash_and_leaves_no_process(trainer, monkeypatch):
@@ -71,7 +77,7 @@ def test_a_lost_helper_is_a_crash_and_leaves_no_process(trainer, monkeypatch):
     monkeypatch.setattr(
         crew, "spawn", lambda *given, **more: started.append(spawn(*given, **more)) or started[-1]
     )
-    job = Job(NETWORK, RECIPE, 1000, lent=(tuple(os.sched_getaffinity(0)),) * 2)
+    job = CandidateJob(NETWORK, RECIPE, 1000, lent=(tuple(os.sched_getaffinity(0)),) * 2)
     assert trainer.run(job, lambda _: started[0][0].kill()).status == "crashed"
     assert [process.poll() for process, _ in started] == [-9, -9]
 

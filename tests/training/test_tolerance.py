@@ -3,14 +3,14 @@ import pytest
 
 from hpcnas import data
 from hpcnas.training.backend import detect
-from hpcnas.training.job import Job
+from hpcnas.training.job import ProbeJob
 from hpcnas.training.loop import Trainer
 from hpcnas.training.recipes import RECIPES
-from hpcnas.training.tolerance import tolerated
+from hpcnas.training.tolerance import judge
 
 
 @pytest.mark.parametrize(
-    ("mirror_images", "expected"), [(False, ["flip(1)", "shift(1)"]), (True, ["shift(1)"])]
+    ("mirror_images", "expected"), [(False, ("flip(1)", "shift(1)")), (True, ("shift(1)",))]
 )
 def test_mirroring_is_tolerated_unless_it_turns_one_class_into_another(mirror_images, expected):
     """The classes have a patch on the left or the right, or else a pair at the top or the bottom."""
@@ -22,7 +22,7 @@ def test_mirroring_is_tolerated_unless_it_turns_one_class_into_another(mirror_im
     )
     if not mirror_images:
         images = np.maximum(images, images[:, :, ::-1])
-    job = Job(
+    job = ProbeJob(
         "convbn(8,pool=2) convbn(8,pool=2)", RECIPES["default"], 40, augmentations=("flip(1)", "shift(1)")
     )
     assert Trainer(data.from_arrays(images, labels), detect()).run(job).tolerated == expected
@@ -34,9 +34,19 @@ def test_two_mirrored_classes_among_many_rule_it_out():
     plain, swapped = (
         5 * np.eye(20)[answers] + noise for answers in (labels, np.where(labels < 2, 1 - labels, labels))
     )
-    assert tolerated(labels, plain, plain) and not tolerated(labels, plain, swapped)
+    assert (judge(labels, plain, plain), judge(labels, plain, swapped)) == ("tolerated", "harmful")
 
 
 def test_a_network_that_has_learnt_nothing_vouches_for_nothing():
     guesses = np.random.default_rng(0).normal(size=(2000, 10))
-    assert not tolerated(np.arange(2000) % 10, guesses, guesses)
+    assert judge(np.arange(2000) % 10, guesses, guesses) == "undecided"
+
+
+@pytest.mark.parametrize(("gap", "expected"), [(0, "undecided"), (0.3, "undecided"), (5, "harmful")])
+def test_two_mirrored_classes_that_are_hardly_told_apart_are_never_vouched_for(gap, expected):
+    """Classes 2 and 3 are easy. The network sees that an image is a 0 or a 1, but which only by `gap`."""
+    labels = np.arange(1000) % 4
+    noise = np.random.default_rng(0).normal(size=(1000, 4))
+    means = 6 * np.eye(4)
+    means[:2, :2] = 6 + gap * np.eye(2)
+    assert judge(labels, means[labels] + noise, means[[1, 0, 2, 3]][labels] + noise) == expected

@@ -1,0 +1,75 @@
+"""The phase in which networks are trained fully, sharing the devices and the time that is left."""
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+
+from hpcnas.engine.coordinator import Coordinator
+from hpcnas.engine.phase import Assignment, FixedJobs
+from hpcnas.planning.final_round import FinalRound
+from hpcnas.runs.events import Entry, Trial
+from hpcnas.runs.history import History
+from hpcnas.training.job import FullJob
+
+_LATE_S = 2.0
+
+
+class FullTrainings(FixedJobs):
+    """Against the clock, the entries marked `needed` get equal turns, and the others only spare devices."""
+
+    def __init__(
+        self,
+        coordinator: Coordinator,
+        entries: list[Entry],
+        job: FullJob,
+        final_round: FinalRound,
+        ends_s: float | None,
+        reserves: Callable[[], list[Entry]] = lambda: [],
+    ) -> None:
+        """`job` is a pattern for all. `reserves` is asked for further entries after every result."""
+        self._run, self._job, self._reserves = coordinator.run, job, reserves
+        self._needed: set[int] = set()
+        history = coordinator.run.history
+        left = [entry for entry in entries if entry.trial not in history.finished("final")]
+        self.turn_s = math.inf
+        if ends_s:
+            final_round = replace(final_round, needed=sum(entry.needed for entry in left))
+            trials = len(history.finished("search"))
+            training_s = ends_s - coordinator.now() - final_round.overhead_s(trials)
+            self.turn_s = _turn_s(training_s, final_round.rounds, history)
+            self._job = replace(
+                job,
+                deadline_s=ends_s - final_round.closing_s(trials),
+                max_train_s=max(self.turn_s, 1) if final_round.rounds > 1 else None,
+            )
+        coordinator.display.begin("Training fully", trials=len(entries), finished=len(entries) - len(left))
+        latest = self._job.deadline_s and self._job.deadline_s + _LATE_S
+        super().__init__(
+            [*map(self._assign, entries)], history.finished("final"), latest, final_round.group_size
+        )
+
+    def ask(self, count: int, now: float) -> list[Assignment]:
+        if self._any_success and (deadline_s := self._job.deadline_s):
+            self._left = [job for job in self._left if job.number in self._needed and now < deadline_s]
+        return super().ask(count, now)
+
+    def tell(self, trials: list[Trial]) -> None:
+        super().tell(trials)
+        self._left[:0] = map(self._assign, self._reserves())
+
+    def _note(self, trials: list[Trial]) -> None:
+        """Counts only finalists as successes, since a baseline or an ablation is no stand-in for one."""
+        super()._note([trial for trial in trials if trial.role not in ("baseline", "ablation")])
+
+    def _assign(self, entry: Entry) -> Assignment:
+        if entry.needed:
+            self._needed.add(entry.trial)
+        weights = str(self._run.weights_of(entry.trial))
+        job = replace(self._job, architecture=entry.architecture, seed=entry.seed, save_to=weights)
+        return Assignment(entry.trial, job, role=entry.role, search_trial=entry.search_trial)
+
+
+def _turn_s(training_s: float, rounds: int, history: History) -> float:
+    """An interrupted training has had part of its turn, so turns keep their length as far as time allows."""
+    earlier = [order.turn_s for order in history.running("final").values() if order.turn_s]
+    return min(*earlier, training_s / (rounds - 1)) if earlier and rounds > 1 else training_s / rounds

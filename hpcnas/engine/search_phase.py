@@ -1,0 +1,141 @@
+"""The phase in which a strategy proposes candidates, and the best of them train on."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import replace
+
+from hpcnas.architecture import parse
+from hpcnas.engine.coordinator import Coordinator
+from hpcnas.engine.phase import Assignment, Phase
+from hpcnas.engine.successive_halving import SuccessiveHalving
+from hpcnas.errors import UserError
+from hpcnas.planning.plan import Plan
+from hpcnas.runs.events import Trial
+from hpcnas.strategies import Evaluation, Strategy
+from hpcnas.training.job import CandidateJob
+
+_HOPELESS_AFTER = 12  # failures, without any success
+_LATE_S = 6.0  # for a worker to end a candidate that overruns, and say so
+_GRACE = 0.1  # the share of the final round's time that candidates under way may take to finish
+_LEAST_WAITING = 32
+
+
+class SearchPhase(Phase):
+    """It keeps the weights of candidates that may train on, and those of the fittest, in case it is the best."""
+
+    def __init__(
+        self, coordinator: Coordinator, strategy: Strategy, job: CandidateJob, plan: Plan, halving_factor: int
+    ) -> None:
+        """`job` is every new candidate's, but for its architecture."""
+        self._coordinator, self._strategy, self._job = coordinator, strategy, job
+        self._run, self._history = coordinator.run, coordinator.run.history
+        self._until, self._rungs, self._factor = plan.search_until_s, plan.rungs, halving_factor
+        history, budget, finished = (
+            self._history,
+            self._history.budget,
+            self._history.finished("search").values(),
+        )
+        assert budget
+        if self._until and budget.time:
+            give_up_at = self._until + _GRACE * (budget.time - self._until)
+            self._job, self.wait_until = replace(job, deadline_s=give_up_at), give_up_at + _LATE_S
+        self._next = history.next_number("search")
+        self._left = max(budget.trials - history.candidates(), 0) if budget.trials else None
+        self._any_success, self._usual_s = False, 0.0
+        self._earlier_failures = len(finished)  # their cause may have been mended since
+        self._interrupted = sorted(history.running("search").values(), key=lambda order: order.trial)
+        self._fittest = self._run.fittest_kept_candidate()
+        self._fittest_is_spent = False  # whether its weights are kept only because it is the fittest
+        self._halving = SuccessiveHalving(
+            plan.rungs, halving_factor, max(_LEAST_WAITING, coordinator.devices)
+        )
+        promoted = {order.continues for order in history.begun("search")}
+        for trial in finished:
+            self._halving.add(trial, trial.trial in promoted)
+        for evaluations in history.warm_start.values():
+            strategy.tell([Evaluation(parse(text), fitness, rung=-1) for text, fitness in evaluations])
+        if finished:
+            self._learn(finished)
+        for order in self._interrupted:
+            if not order.rung:
+                strategy.expect(parse(order.architecture))
+
+    def ask(self, count: int, now: float) -> list[Assignment]:
+        if self._until and (self._is_hopeless() or now + self._usual_s / 2 > self._until):
+            return []
+        again, self._interrupted = self._interrupted[:count], self._interrupted[count:]
+        jobs = [self._assign(order.trial, order.architecture, order.rung, order.continues) for order in again]
+        wanted: list[tuple[str, int, int | None]] = []
+        while len(jobs) + len(wanted) < count and (leader := self._to_promote(now)):
+            self._halving.promote(leader)
+            wanted.append((leader.architecture, leader.rung + 1, leader.trial))
+        room = min(count - len(jobs) - len(wanted), count if self._left is None else self._left)
+        fresh = self._strategy.ask(room) if room > 0 else []
+        self._left = self._left and self._left - len(fresh)
+        for what in [*wanted, *((str(architecture), 0, None) for architecture in fresh)]:
+            jobs.append(self._assign(self._next, *what))
+            self._next += 1
+        return jobs
+
+    def under_way(self) -> None:
+        if self._history.running("search"):
+            self._strategy.warm_up()
+
+    def tell(self, trials: list[Trial]) -> None:
+        self._learn(trials)
+        for trial in trials:
+            if trial.status == "ok" and (not self._fittest or trial.score > self._fittest.score):
+                if self._fittest and self._fittest_is_spent:
+                    self._run.drop_weights(self._fittest.trial)
+                self._fittest, self._fittest_is_spent = trial, False
+            for number in (trial.continues, *(spent.trial for spent in self._halving.add(trial))):
+                if self._fittest and number == self._fittest.trial:
+                    self._fittest_is_spent = True
+                elif number is not None:
+                    self._run.drop_weights(number)
+        last = trials[-1]
+        if self._is_hopeless() and last.status != "out_of_time":
+            raise UserError(f"every candidate has failed; the last was {last.status}: {last.message}")
+
+    def _to_promote(self, now: float) -> Trial | None:
+        """Once a new candidate could no longer catch up, a rung's leader goes on whatever its place."""
+        left_s = self._until - now if self._until else math.inf
+        closing = left_s < (1 + self._factor) * self._usual_s
+        for leader, earned in self._halving.leaders():
+            needed_s = self._usual_s * (self._factor - 1) * self._factor**leader.rung
+            if (earned or closing) and 0.75 * needed_s < left_s:
+                return leader
+        return None
+
+    def _learn(self, trials: Iterable[Trial]) -> None:
+        evaluations = []
+        for trial in trials:
+            # That the search ended first says nothing against a network that has done well so far.
+            if not (trial.rung and trial.status == "out_of_time"):
+                evaluations.append(Evaluation(parse(trial.architecture), trial.fitness, trial.rung))
+            if trial.status == "ok" and not trial.rung:
+                took_s = trial.finished_s - trial.started_s
+                self._usual_s += (took_s - self._usual_s) * (0.2 if self._any_success else 1)
+                self._any_success = True
+        self._strategy.tell(evaluations)
+
+    def _is_hopeless(self) -> bool:
+        failures = len(self._history.finished("search")) - self._earlier_failures
+        return not self._any_success and failures >= _HOPELESS_AFTER + len(self._coordinator.workers)
+
+    def _assign(self, number: int, architecture: str, rung: int, continues: int | None) -> Assignment:
+        steps, start_from, steps_before = self._job.steps * self._factor**rung, None, 0
+        earlier = None if continues is None else self._history.finished("search").get(continues)
+        # A finished run has pruned its weights, so after an extension the training starts over.
+        if earlier and (weights := self._run.weights_of(earlier.trial, "search")).exists():
+            start_from, steps_before = str(weights), earlier.steps
+        job = replace(
+            self._job,
+            architecture=architecture,
+            steps=steps - steps_before,
+            start_from=start_from,
+            steps_before=steps_before,
+            save_to=str(self._run.weights_of(number, "search")),
+            save_above=self._fittest.score if self._fittest and rung + 1 >= self._rungs else -1.0,
+        )
+        return Assignment(number, job, rung, continues)

@@ -1,0 +1,82 @@
+"""What the planner is told: the problem, the allocation, and what has been measured."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from hpcnas.architecture import Task
+from hpcnas.spaces import Choices, Limits, Space
+from hpcnas.training.recipes import Recipe
+
+
+@dataclass(frozen=True)
+class Problem:
+    """What is searched, and under which of the user's limits."""
+
+    task: Task
+    images: int  # that a candidate trains on
+    recipe: Recipe
+    space_type: type[Space]
+    limits: Limits = field(default_factory=Limits)
+    choices: Mapping[str, list] = field(default_factory=dict)  # the user's own
+    stops_early: bool = False  # whether the strategy wants successive halving
+    pareto: bool = False
+    has_named_baseline: bool = False
+
+    def space(self, max_flops: float | None = None, planned: Mapping[str, list] | None = None) -> Space:
+        """Returns the space under a planned limit and planned choices. The user's choices come first."""
+        choices = Choices(
+            **{name: tuple(values) for name, values in {**(planned or {}), **self.choices}.items()}
+        )
+        return self.space_type(
+            self.task, self.limits._replace(flops=max_flops or self.limits.flops, choices=choices)
+        )
+
+    @property
+    def plans_augmentation(self) -> bool:
+        return self.space_type.takes_choices and not {"flip", "shift"} <= self.choices.keys()
+
+    @property
+    def needs_speed(self) -> bool:
+        """Whether a time budget leaves the planner any size or length to choose."""
+        return self.space_type.sizable or not (self.recipe.search_epochs and self.recipe.epochs)
+
+
+@dataclass(frozen=True)
+class Allocation:
+    """The budget, and the devices that spend it."""
+
+    pools: tuple[
+        int, ...
+    ]  # the sizes of the sets of devices that can share a training, such as a node's cores
+    time_s: float | None = None
+    trials: int | None = None
+    spent_s: float = 0.0
+
+    @property
+    def devices(self) -> int:
+        return sum(self.pools)
+
+    @property
+    def left_s(self) -> float:
+        return max((self.time_s or 0) - self.spent_s, 0)
+
+
+class Speed(NamedTuple):
+    """The time of one device's training step. On a GPU, the fixed part is most of a small network's."""
+
+    fixed_s: float
+    flop_s: float  # for each FLOP of one image's forward pass
+
+    def step_s(self, flops: float) -> float:
+        return self.fixed_s + self.flop_s * flops
+
+
+@dataclass(frozen=True)
+class Measurements:
+    """What the probe found out."""
+
+    speed: Speed | None = None
+    error: float = 1.0  # of the probe's network, on validation images
+    tolerated: frozenset[str] = frozenset()  # augmentations that keep the labels, as in "shift(2)"
+    harmful: frozenset[str] = frozenset()  # any augmentation that is in neither set is undecided

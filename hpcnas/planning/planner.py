@@ -1,0 +1,56 @@
+"""Turns measurements, a budget and a policy into a plan."""
+
+from dataclasses import replace
+
+from hpcnas.planning.final_round import FinalRound, trainings_needed
+from hpcnas.planning.inputs import Allocation, Measurements, Problem
+from hpcnas.planning.plan import Plan
+from hpcnas.planning.policy import Policy
+from hpcnas.planning.regularisation import with_learning_choices
+from hpcnas.planning.sizing import Sizing
+from hpcnas.spaces.default import usual_flops
+
+
+def make_plan(
+    problem: Problem, allocation: Allocation, found: Measurements, policy: Policy, earlier: Plan | None = None
+) -> Plan:
+    """Plans a search. `earlier` is the plan of the budget that this one extends, if any."""
+    recipe = problem.recipe
+    steps = recipe.steps(recipe.search_epochs, problem.images) if recipe.search_epochs else None
+    steps = earlier.search_steps if earlier else steps  # a run's fitnesses must all compare
+    needed = trainings_needed(problem, policy)
+    plan = _sized(problem, allocation, found, policy, steps, needed)
+    if problem.space_type.takes_choices:
+        plan = with_learning_choices(plan, problem, found, policy)
+    if starts_unsafe(plan):  # the best finalist will be trained a second time, without that augmentation
+        resized = _sized(problem, allocation, found, policy, steps, needed + 1)
+        plan = replace(resized, choices=plan.choices, safe=plan.safe)
+    if earlier:  # new candidates must be able to climb as high as the old
+        plan = replace(plan, rungs=max(plan.rungs, earlier.rungs))
+    if earlier and problem.space_type.sizable:  # its earlier candidates stay in its space
+        limits = (limit or usual_flops(problem.task) for limit in (plan.max_flops, earlier.max_flops))
+        plan = replace(plan, max_flops=max(limits))
+    return plan
+
+
+def starts_unsafe(plan: Plan) -> bool:
+    """Says whether the starting networks have augmentation that might change labels."""
+    return any((plan.choices or {})[name][0] > limit for name, limit in (plan.safe or {}).items())
+
+
+def _sized(
+    problem: Problem,
+    allocation: Allocation,
+    found: Measurements,
+    policy: Policy,
+    steps: int | None,
+    needed: int,
+) -> Plan:
+    recipe = problem.recipe
+    if problem.needs_speed and found.speed and allocation.left_s:
+        final_round = FinalRound.on(allocation.pools, needed, recipe.batch, policy)
+        return Sizing(problem, allocation, found.speed, final_round, steps).plan()
+    epochs = recipe.full_epochs(problem.images)
+    until_s = allocation.time_s and allocation.spent_s + policy.unsized_search_share * allocation.left_s
+    steps = steps or max(recipe.steps(1, problem.images), policy.least_steps)
+    return Plan(problem.limits.flops, steps, until_s, epochs, expected_epochs=epochs)

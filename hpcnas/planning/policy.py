@@ -1,0 +1,79 @@
+"""Every constant that planning uses, with where it comes from.
+
+*Measured* values were read off runs on two CPU cores (docs/performance.md). *Tuned* ones were chosen on the
+validation images of Fashion-MNIST, MNIST and CIFAR-10, in single runs. A *guess* has had no such check.
+"""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Policy:
+    # The probe
+    probe_steps: int = 30  # measured: enough for a steady median step, within the 10 s to a first candidate
+    probe_share: float = 0.04  # of the time, at most; a guess
+    quick_step_s: float = 0.005  # a device this quick is probed again with a network that loads it; a guess
+    quick_probe_steps: int = 500  # a guess
+    probe_size: float = 0.3  # in usual FLOPs; measured: it compiles and learns soonest
+    quick_probe_size: float = 12  # a guess: the largest networks that a GPU is likely to get
+    # While it is undecided whether an augmentation changes labels, the probe is repeated for longer.
+    longer_probes_share: float = 0.08  # of the time; a guess
+    longer_probe_growth: int = 3  # as between rungs
+
+    # The size of the networks
+    least_size: float = 1 / 20  # in usual FLOPs; a guess
+    most_size: float = 48  # a guess
+    size_step: float = 1.1  # between the limits that are tried; finer than the space's widths
+    usual_epochs: float = 12  # tuned: for a network of usual size on `usual_images`
+    usual_images: int = 50_000  # the size of the data sets on which the recipe was tuned
+    epochs_growth: float = 2 / 3  # tuned: epochs rise with this power of the FLOPs
+    least_epochs: float = 2  # a guess
+    most_epochs: float = 100  # a guess: more gained little in tuning
+    spare_epochs: float = 4  # times the planned ones that a quick finalist may take; a guess
+
+    # The search's share of the time rises with the square root of the epochs that the allocation could buy.
+    epochs_for_all_search: float = 900  # tuned
+    least_search_share: float = 0.06  # tuned
+    most_search_share: float = 0.5  # a guess
+    unsized_search_share: float = 0.4  # where the networks cannot be sized, as in the papers' spaces; a guess
+    finalist_slack: float = 1.2  # measured: finalists are up to this much slower than the probe suggests
+
+    # Candidates
+    least_steps: int = 40  # measured: fewer do not even rank unrelated networks
+    least_rounds: int = 2  # of candidates on each device; fewer would be no search
+    training_share: float = 0.75  # of a candidate's time; measured: the rest compiles and validates
+    steps_a_candidate_root: float = 1.7  # there are sqrt(all steps) / this many candidates; tuned
+    candidates_a_device: int = 4  # at least; a guess
+    longest_candidate: float = 1 / 4  # of a full training; a guess
+    halving_factor: int = 3  # Li et al., 2020
+    most_rungs: int = 4  # a guess
+    top_rung_of_a_device: float = 1 / 2  # of its steps, so that a candidate can climb all the way; a guess
+    top_rung_of_all: float = 1 / 5  # of all steps, so that a few candidates get there; a guess
+    first_rung_share: float = 2 / 3  # of an even share of the steps; a guess
+    rung_rounding: float = 0.3  # a rung is added once 70% of it fits, on a logarithmic scale; a guess
+
+    # The final round
+    front_networks: int = 4  # that --pareto trains at least; a guess
+    closing_s: float = 8.0  # measured: to save the model, write the tables and the report, and leave MPI
+    closing_s_a_trial: float = 150e-6  # measured
+    between_trainings_s: float = 6.0  # measured: to compile a training and validate it
+    test_s: float = 3.0  # measured
+    # CPU workers on one training. With more, the one process that moves the weights would hold it up.
+    most_in_a_group: int = 4  # a guess from two cores
+    least_slice: int = 32  # images of a batch for each of them, which batch norm needs; a guess
+    group_gain: float = 0.8  # measured on two cores: n of them train this power of n times as fast
+    least_used: float = 0.8  # of the devices, when they are grouped; a guess
+
+    # Regularisation
+    most_decay_doublings: int = 3  # tuned on 4,000 images; a guess below that
+    long_steps: int = 10_000  # a doubled learning rate harmed a training of 14,000 steps; a guess below that
+    shift_parts: tuple[int, ...] = (32, 16, 8)  # of the side: slight, moderate and strong; tuned
+    epochs_for_shifts: tuple[float, ...] = (3, 10, 40)  # tuned: a shorter training overfits too little
+    epochs_for_cutout: float = 40  # tuned
+    params_to_memorise: float = 10  # for each training image; a guess
+    cutout: float = 1 / 3  # of the side; tuned
+    easy_error: float = 0.1  # of the probe, below which a warp pays; a guess between MNIST and Fashion-MNIST
+    warp: float = 0.15  # tuned
+    # Trying an augmentation that might change labels takes a second full training, without it.
+    epochs_for_undecided: float = 20  # a guess: from here on it should gain more than that time would
+    epochs_for_harmful: float = 60  # a guess

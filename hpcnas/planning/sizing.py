@@ -1,0 +1,112 @@
+"""Fits the candidates, their trainings and the final round into a time, at a given speed."""
+
+import math
+from statistics import median
+
+from hpcnas.planning.final_round import FinalRound
+from hpcnas.planning.inputs import Allocation, Problem, Speed
+from hpcnas.planning.plan import Plan
+from hpcnas.planning.policy import Policy
+from hpcnas.spaces.default import usual_flops
+
+
+class Sizing:
+    def __init__(
+        self,
+        problem: Problem,
+        allocation: Allocation,
+        speed: Speed,
+        final_round: FinalRound,
+        steps: int | None,
+    ) -> None:
+        """`steps` are a candidate's, if the user or an earlier budget has fixed them."""
+        self._problem, self._allocation, self._speed, self._steps = problem, allocation, speed, steps
+        self._recipe, self._final_round = problem.recipe, final_round
+        self._policy: Policy = final_round.policy
+        self._usual = usual_flops(problem.task)
+
+    def plan(self) -> Plan:
+        """Plans the largest networks that can be both searched among and trained fully."""
+        problem, policy, recipe, left_s = self._problem, self._policy, self._recipe, self._allocation.left_s
+        limit = min(self._largest_flops(), problem.limits.flops or math.inf)
+        most_epochs = recipe.epochs or max(
+            policy.spare_epochs * self._epochs_for(limit), recipe.full_epochs(problem.images)
+        )
+        max_flops, flops, search_s = problem.limits.flops, limit, policy.unsized_search_share * left_s
+        if problem.space_type.sizable:
+            max_flops, flops = limit, self._starting_flops(limit)
+            # Time that the final round could not use goes to the search.
+            final_s = (
+                policy.finalist_slack * most_epochs * self._epoch_s(limit) + self._final_round.overhead_s()
+            )
+            search_s = max(min(self._search_s(flops), policy.most_search_share * left_s), left_s - final_s)
+        epochs = min(most_epochs, (left_s - search_s) / self._epoch_s(flops))
+        steps, rungs = self._rungs(search_s / self._speed.step_s(flops), epochs)
+        until_s = self._allocation.spent_s + search_s
+        return Plan(max_flops, self._steps or steps, until_s, most_epochs, rungs, expected_epochs=epochs)
+
+    def _largest_flops(self) -> float:
+        policy = self._policy
+        count = math.floor(math.log(policy.most_size / policy.least_size, policy.size_step)) + 1
+        limits = [self._usual * policy.least_size * policy.size_step**power for power in range(count)]
+        fitting = (
+            flops
+            for flops in limits
+            if self._search_s(flops) + self._epochs_for(flops) * self._epoch_s(flops)
+            <= self._allocation.left_s
+        )
+        return max(fitting, default=limits[0])
+
+    def _starting_flops(self, limit: float) -> float:
+        """Returns the FLOPs that a candidate really has, since other limits may bind first."""
+        space = self._problem.space(limit)
+        return median([space.cost(network).flops for network in space.starting_networks()] or [limit])
+
+    def _epochs_for(self, flops: float) -> float:
+        """Returns the epochs that a network deserves: more if it is larger, or if the images are fewer."""
+        policy = self._policy
+        epochs = policy.usual_epochs * (flops / self._usual) ** policy.epochs_growth
+        epochs *= math.sqrt(policy.usual_images / self._problem.images)
+        return self._recipe.epochs or min(max(epochs, policy.least_epochs), policy.most_epochs)
+
+    def _epoch_s(self, flops: float) -> float:
+        """Returns the final round's seconds for each epoch of a finalist."""
+        return (
+            self._recipe.steps(1, self._problem.images) * self._speed.step_s(flops) / self._final_round.speed
+        )
+
+    def _search_s(self, flops: float) -> float:
+        """Returns the search's time, which is short while a longer final training would still gain much."""
+        policy, allocation, left_s = self._policy, self._allocation, self._allocation.left_s
+        epochs_in_all = left_s * allocation.devices / self._epoch_s(self._usual) / self._final_round.speed
+        share = math.sqrt(epochs_in_all / policy.epochs_for_all_search)
+        share = min(max(share, policy.least_search_share), policy.most_search_share)
+        steps = (self._steps or policy.least_steps) * self._recipe.folds
+        candidate_s = steps * self._speed.step_s(flops) / policy.training_share
+        # --trials may be only a generous upper limit, which must not shrink the networks to nothing.
+        asked_s = min(
+            (allocation.trials or 0) / allocation.devices * candidate_s, policy.most_search_share * left_s
+        )
+        return max(share * left_s, policy.least_rounds * candidate_s, asked_s)
+
+    def _rungs(self, steps_a_device: float, final_epochs: float) -> tuple[int, int]:
+        """Returns the first rung's steps and the rungs. A longer search gets more candidates, and longer ones."""
+        problem, policy, recipe, devices = self._problem, self._policy, self._recipe, self._allocation.devices
+        factor, least = policy.halving_factor, policy.least_steps
+        in_all = policy.training_share * steps_a_device * devices / recipe.folds
+        candidates = self._allocation.trials or max(
+            math.sqrt(in_all) / policy.steps_a_candidate_root, policy.candidates_a_device * devices
+        )
+        even, longest = (
+            in_all / candidates,
+            recipe.steps(policy.longest_candidate * final_epochs, problem.images),
+        )
+        top = min(longest, policy.top_rung_of_a_device * in_all / devices, policy.top_rung_of_all * in_all)
+        first = self._steps or max(min(policy.first_rung_share * even, top / factor**2), least)
+        rungs = min(
+            1 + math.floor(math.log(max(top / first, 1), factor) + policy.rung_rounding), policy.most_rungs
+        )
+        halves = problem.stops_early and not (recipe.search_epochs or recipe.folds > 1 or problem.pareto)
+        if not halves or rungs == 1:
+            return max(round(min(even, longest)), least), 1
+        return max(round(min(top / factor ** (rungs - 1), even)), least), rungs

@@ -1,0 +1,142 @@
+"""Reads and writes a run's folder."""
+
+import re
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
+from pathlib import Path
+
+from hpcnas.atomic import write_atomically
+from hpcnas.csv_text import to_csv
+from hpcnas.errors import InputError
+from hpcnas.runs import journal, ownership, saved_model, tables
+from hpcnas.runs.events import Dispatch, Event, Result, Trial
+from hpcnas.runs.history import History
+from hpcnas.runs.info import RunInfo, read_info
+from hpcnas.runs.lock import RunLock
+
+_JOURNAL = "journal.jsonl"
+_FIGURES = ("progress", "pareto", "architecture", "learning-curve", "confusion", "timeline")
+_FORMAT_1_FILES = (
+    *("trials.csv", "summary.csv", "pareto.csv", "report.html"),
+    *(f"figures/{figure}.{kind}" for figure in _FIGURES for kind in ("png", "pdf")),
+    *(f"best/{name}" for name in (saved_model.CARD, saved_model.WEIGHTS)),
+)
+_FILES = (*_FORMAT_1_FILES, "splits.csv", f"best/{saved_model.TRAINED_ON}")
+
+
+class Run:
+    """A run as it stands on disk. Opening it changes nothing, so it is safe while a job is writing."""
+
+    def __init__(self, path: Path) -> None:
+        info = read_info(path)
+        if info is None:
+            raise InputError(f"{path} is not a run's folder: it has no run.json")
+        self.path, self.info, self.history = path, info, History()
+        self._weights = path.resolve() / "weights"
+        for event in journal.read(path / _JOURNAL):
+            self.history.apply(event)
+
+    def weights_of(self, trial: int, purpose: str = "final") -> Path:
+        """Returns the file in which a worker leaves that trial's weights."""
+        return self._weights / f"{self.info.id}{purpose}-{trial}.safetensors"
+
+    def fittest_kept_candidate(self) -> Trial | None:
+        """Returns the fittest trial of the search whose weights are still on disk."""
+        kept = set(self._weights.glob("*search-*.safetensors"))
+        fittest_first = (
+            sorted(self.history.succeeded("search"), key=lambda trial: -trial.score) if kept else []
+        )
+        return next(
+            (trial for trial in fittest_first if self.weights_of(trial.trial, "search") in kept), None
+        )
+
+    def recognise_own_files(self) -> None:
+        """Gives a folder of format 1, or a copy that lacks the hidden files, a manifest."""
+        ownership.adopt(self.path, _FILES if self.info.data.format > 1 else _FORMAT_1_FILES)
+
+
+def check_room_for_run(path: Path) -> None:
+    """Refuses a folder in which the user has a file under a name that the run needs."""
+    if read_info(path):
+        return
+    if taken := ownership.never_written(path, [_JOURNAL, *_FILES]):
+        raise InputError(
+            f"{path} is not a run's folder, and its {taken[0]} would be overwritten: choose another --out"
+        )
+
+
+class LiveRun(Run):
+    """The run of the one job that holds the folder's lock. Every write first checks that it still does."""
+
+    def __init__(self, path: Path, info: RunInfo, lock: RunLock, say: Callable[[str], None]) -> None:
+        """Opens the run, or begins it with `info`. An existing run.json stays, since the job may do nothing."""
+        self.lock, self._say = lock, say
+        if read_info(path) is None:
+            write_atomically(path / "run.json", info.to_bytes())
+        self._journal = journal.Journal(path / _JOURNAL)
+        super().__init__(path)
+        self.recognise_own_files()
+        self.write_tables()
+
+    def record(self, *events: Event) -> None:
+        """Journals the events, and only then shows them: whatever anyone has seen is already on disk."""
+        if not events:
+            return
+        self.lock.check()
+        self._journal.append(events, durable=not all(isinstance(event, Dispatch) for event in events))
+        for event in events:
+            self.history.apply(event)
+        results = [event for event in events if isinstance(event, Result)]
+        if any(result.purpose in ("final", "test") for result in results):
+            self.write({"summary.csv": self._summary()})
+        if candidates := [result.trial for result in results if result.purpose == "search"]:
+            self._append_trials(candidates)
+
+    def write(self, files: Mapping[str, bytes], as_a_set: bool = False) -> None:
+        """Writes files into the folder, as `ownership.write_owned` does."""
+        self.lock.check()
+        for kept in ownership.write_owned(self.path, files, as_a_set):
+            self._say(f"A file that you had changed was in the way, and is kept as {kept}")
+
+    def write_info(self, info: RunInfo) -> None:
+        self.lock.check()
+        write_atomically(self.path / "run.json", info.to_bytes())
+        self.info = info
+
+    def write_tables(self) -> None:
+        """Writes the three tables of results anew."""
+        trials = to_csv(map(vars, self.history.finished("search").values()), tables.TRIALS)
+        front = to_csv(map(vars, tables.pareto_front(self.history)), tables.PARETO)
+        self.write({"trials.csv": trials, "summary.csv": self._summary(), "pareto.csv": front})
+        self._trials_bytes = len(trials)
+
+    def write_splits(self, rows: Iterable[Mapping[str, object]]) -> None:
+        """Writes splits.csv, unless there is one: a run's splits never change."""
+        if not (self.path / "splits.csv").exists():
+            self.write({"splits.csv": to_csv(rows, tables.SPLITS)})
+
+    def drop_weights(self, candidate: int) -> None:
+        """Deletes the weights of a trial of the search."""
+        self.weights_of(candidate, "search").unlink(missing_ok=True)
+
+    def prune(self) -> None:
+        """Deletes this run's weights and checkpoints, which only take up room once the winner is saved."""
+        self.lock.check()
+        own = rf"\.?{re.escape(self.info.id)}(search|final|start)-\d+\.(safetensors|checkpoint)(\.\d+\.partial)?"
+        for file in self._weights.glob("*"):
+            if re.fullmatch(own, file.name):
+                file.unlink(missing_ok=True)
+        with suppress(OSError):  # the user has put files there
+            self._weights.rmdir()
+
+    def _summary(self) -> bytes:
+        return to_csv((row.cells() for row in tables.summary_rows(self.history)), tables.SUMMARY)
+
+    def _append_trials(self, numbers: list[int]) -> None:
+        path, finished = self.path / "trials.csv", self.history.finished("search")
+        if not path.is_file() or path.stat().st_size != self._trials_bytes:  # the user has changed it
+            self.write_tables()
+            return
+        with path.open("ab") as file:
+            rows = (vars(finished[number]) for number in numbers)
+            self._trials_bytes += file.write(to_csv(rows, tables.TRIALS, header=False))

@@ -1,0 +1,39 @@
+"""Scores a network's answers."""
+
+import numpy as np
+
+from hpcnas.training.metric_names import Metric
+
+
+def score(metric: Metric, labels: np.ndarray, logits: np.ndarray) -> float:
+    """Returns the metric, from 0 to 1. Means over classes leave out those that have no image here."""
+    if metric == "auc":
+        return _auc(labels, logits)
+    answers, classes = logits.argmax(1), logits.shape[1]
+    if metric == "accuracy":
+        return float(np.mean(answers == labels))
+    right, images, answered = (
+        np.bincount(values, minlength=classes) for values in (labels[answers == labels], labels, answers)
+    )
+    present = images > 0
+    divisor = images if metric == "balanced-accuracy" else (images + answered) / 2
+    return float(np.mean(right[present] / divisor[present]))
+
+
+def confusion(labels: np.ndarray, logits: np.ndarray) -> tuple[tuple[int, int, int], ...]:
+    """Returns the cells of the confusion matrix that are not zero, as label, answer and count."""
+    cells, counts = np.unique(np.stack([labels, logits.argmax(1)], 1), axis=0, return_counts=True)
+    return tuple(map(tuple, np.column_stack([cells, counts]).tolist()))
+
+
+def _auc(labels: np.ndarray, logits: np.ndarray) -> float:
+    """Returns the mean area under the ROC curve of each class against the rest. A tie counts as a half."""
+    logits = logits.astype(np.float64)
+    log_probabilities = logits - np.logaddexp.reduce(logits, axis=1, keepdims=True)
+    areas = []
+    for label in np.unique(labels):
+        scores, own = log_probabilities[:, label], labels == label
+        if len(others := np.sort(scores[~own])):
+            beaten = others.searchsorted(scores[own], "left") + others.searchsorted(scores[own], "right")
+            areas.append(beaten.mean() / 2 / len(others))
+    return float(np.mean(areas)) if areas else 0.5

@@ -1,0 +1,74 @@
+"""Scores a network's weights on some of a data set's images."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from hpcnas.architecture import parse
+from hpcnas.data import Dataset
+from hpcnas.training import inference, metrics
+from hpcnas.training.batches import Feed
+from hpcnas.training.failures import TrainingFailed
+from hpcnas.training.job import Outcome
+from hpcnas.training.learners import Arrays, Learner
+from hpcnas.training.recipes import Recipe
+from hpcnas.training.tolerance import judge
+
+_TOLERANCE_IMAGES = 1000
+
+
+@dataclass(frozen=True)
+class Scorer:
+    data: Dataset
+    feed: Feed
+    scaling: np.ndarray
+    learner: Learner
+    recipe: Recipe
+    show_life: Callable[[], object]  # called after each batch, or scoring many images would count as a hang
+
+    def validate(self, weights: Arrays, indices: np.ndarray, leaked: np.ndarray | None = None) -> Outcome:
+        """Scores these images and, if some of them are `leaked`, the others apart."""
+        return self._score(indices, self._logits(weights, indices), leaked) if len(indices) else Outcome("ok")
+
+    def test(self, weights: Arrays) -> Outcome:
+        """Scores the test images, with their confusion matrix."""
+        test = self.data.test
+        logits = self._logits(weights, test)
+        confusion = metrics.confusion(self.data.labels[test], logits)
+        return replace(self._score(test, logits, self.data.leaked_test), confusion=confusion)
+
+    def try_augmentations(self, weights: Arrays, val: np.ndarray, augmentations: Sequence[str]) -> Outcome:
+        """Scores a sample of the validation images, and judges each augmentation on it."""
+        sample = self.data.sample(val, _TOLERANCE_IMAGES)
+        labels, plain = self.data.labels[sample], self._logits(weights, sample)
+        judged = {text: judge(labels, plain, self._logits(weights, sample, text)) for text in augmentations}
+        return replace(
+            self._score(sample, plain),
+            tolerated=tuple(text for text in judged if judged[text] == "tolerated"),
+            undecided=tuple(text for text in judged if judged[text] == "undecided"),
+        )
+
+    def _logits(self, weights: Arrays, indices: np.ndarray, augmentation: str = "") -> np.ndarray:
+        recipe = self.recipe.overridden(parse(augmentation).learning) if augmentation else None
+        logits = inference.logits(
+            self.learner.network, weights, self.feed, indices, self.scaling, recipe, self.show_life
+        )
+        if not np.isfinite(logits).all():
+            raise TrainingFailed("diverged", "its outputs are not finite")
+        return logits
+
+    def _score(self, indices: np.ndarray, logits: np.ndarray, leaked: np.ndarray | None = None) -> Outcome:
+        labels, metric = self.data.labels[indices], self.recipe.metric
+        outcome = Outcome(
+            "ok", metrics.score(metric, labels, logits), metrics.score("accuracy", labels, logits)
+        )
+        if leaked is None or (clean := ~np.isin(indices, leaked)).all():
+            return outcome
+        rest = self._score(indices[clean], logits[clean]) if clean.any() else Outcome("ok")
+        return replace(
+            outcome,
+            leaked=int((~clean).sum()),
+            fitness_without_leaks=rest.fitness,
+            accuracy_without_leaks=rest.accuracy,
+        )

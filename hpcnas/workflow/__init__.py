@@ -1,0 +1,1 @@
+"""The steps of each command that trains, from opening the data to saving the winner."""

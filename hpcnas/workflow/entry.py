@@ -1,0 +1,55 @@
+"""The one way into a run, for the command line and for Python."""
+
+from pathlib import Path
+from typing import Any
+
+from hpcnas.cluster.local import LocalPool
+from hpcnas.cluster.protocol import Pool
+from hpcnas.config.resolving import CodeNotNamed, resolve
+from hpcnas.config.user_code import import_user_code
+from hpcnas.engine.progress import Display
+from hpcnas.report import write_closing_report
+from hpcnas.runs.info import Command
+from hpcnas.runs.run import Run
+from hpcnas.runs.summary import summarise
+from hpcnas.workflow.fine_tuning import FineTuning
+from hpcnas.workflow.loading import Source, load_data
+from hpcnas.workflow.search import run_search
+from hpcnas.workflow.train import run_training
+
+
+def start_run(
+    command: Command,
+    given: dict[str, Any],
+    pool: Pool | None,
+    launched: float,
+    display: Display,
+    source: Source | None = None,
+) -> Run:
+    """Starts or continues a run, and reports on it. Without a pool of ranks, its workers are local processes."""
+    given, tuning = import_user_code(given), None
+    if command == "train" and _is_a_folder(given["architecture"]):
+        tuning = FineTuning(given.pop("architecture"))
+        given = tuning.settings(given)
+    try:
+        settings = resolve(command, given)
+    except CodeNotNamed as missing:
+        if not missing.finished:
+            raise
+        display.say(summarise(missing.finished))
+        return missing.finished
+    pool = pool or LocalPool(launched, settings.workers, settings.seeds if command == "train" else None)
+    if tuning:
+        data = tuning.load_data(settings)
+        run = run_training(settings, data, pool, display, tuning.start_weights(data))
+    else:
+        carry_out = run_search if command == "search" else run_training
+        run = carry_out(settings, load_data(settings, source), pool, display)
+    display.say(summarise(run))
+    write_closing_report(run, display.say)
+    return run
+
+
+def _is_a_folder(text: str) -> bool:
+    """Tells a saved model's folder from an architecture's text, which has no slash."""
+    return "/" in text or ("(" not in text and len(text) < 256 and Path(text).is_dir())

@@ -1,0 +1,44 @@
+"""Trains the finalists of a search fully."""
+
+from hpcnas.engine.coordinator import Coordinator
+from hpcnas.engine.full_trainings import FullTrainings
+from hpcnas.planning.final_round import FinalRound
+from hpcnas.planning.policy import Policy
+from hpcnas.runs.events import Entry, Finalists
+from hpcnas.runs.history import History
+from hpcnas.training.job import FullJob
+from hpcnas.workflow.finalists import FinalistChooser
+
+_ATTEMPTS = 3  # in one job
+
+
+def train_finalists(
+    coordinator: Coordinator, job: FullJob, ends_s: float | None, chooser: FinalistChooser, policy: Policy
+) -> None:
+    """Trains the chosen networks. If all of them fail, the next best follow."""
+    run, history, attempts = coordinator.run, coordinator.run.history, 0
+    # Against the clock, cores do more for one training than for a runner-up's.
+    needed = chooser.needed() if ends_s else coordinator.devices
+    final_round = FinalRound.on(coordinator.pools, needed, job.recipe.batch, policy)
+
+    def choose_unless_one_is_left() -> list[Entry]:
+        nonlocal attempts
+        if attempts == _ATTEMPTS or not _all_failed(history):
+            return []
+        attempts += 1
+        entries = chooser.choose(final_round.parallel)
+        run.record(Finalists(at_s=coordinator.now(), entries=entries))
+        return entries
+
+    choose_unless_one_is_left()
+    entries = [*history.finalists]
+    coordinator.carry_out(
+        FullTrainings(coordinator, entries, job, final_round, ends_s, choose_unless_one_is_left)
+    )
+
+
+def _all_failed(history: History) -> bool:
+    finals = (
+        history.finished("final").get(entry.trial) for entry in history.finalists if entry.role == "finalist"
+    )
+    return all(final and final.status != "ok" for final in finals)

@@ -1,0 +1,121 @@
+"""Chooses the networks that the final round trains."""
+
+import math
+from dataclasses import dataclass, replace
+from itertools import count, islice
+
+from hpcnas.architecture import Architecture, parse
+from hpcnas.planning.baseline import baseline_like
+from hpcnas.planning.plan import Plan
+from hpcnas.planning.regularisation import without_unsafe_augmentation
+from hpcnas.runs.events import Entry, Trial
+from hpcnas.runs.history import History
+from hpcnas.runs.ranking import best_candidates_first, best_first
+from hpcnas.runs.tables import pareto_front
+from hpcnas.spaces import Space
+from hpcnas.training.metric_names import Precision
+
+_PARALLEL_FOR_BASELINE = 2  # trainings at once, beyond the needed ones
+_MOST_PARALLEL = 256  # each keeps a checkpoint on disk
+_FEW_NETWORKS = 8  # beyond these, most further devices go to further seeds
+_BASELINE_SEEDS = 3
+
+
+@dataclass(frozen=True)
+class FinalistChooser:
+    history: History
+    plan: Plan
+    space: Space
+    precision: Precision  # of a candidate's fitness
+    seed: int
+    networks_needed: int  # above 1, they are spread along the front
+    named_baseline: str | None
+    wants_own_baseline: bool
+    last_resort: str  # if no candidate has succeeded
+
+    def needed(self) -> int:
+        """Counts the trainings that must take place, however few can run at once."""
+        if self.history.finalists:
+            return sum(entry.needed for entry in self.history.finalists)
+        return sum(entry.needed for entry in self.choose(1))
+
+    def choose(self, parallel: int) -> list[Entry]:
+        """Returns an entry for each of the trainings that can run at once, or more if more are needed."""
+        parallel = min(parallel, _MOST_PARALLEL)
+        ranked = self._ranked(parallel)
+        if not ranked:
+            return []
+        best = Entry(trial=0, role="finalist", architecture=next(iter(ranked)), seed=self.seed, needed=True)
+        ablations = self._ablations(best)
+        baselines = [] if self.history.finalists else self._baselines(best, parallel - len(ablations))
+        room = parallel - len(baselines) - len(ablations)
+        most = max(_FEW_NETWORKS, room // 4, room if self.networks_needed > 1 else 0)
+        networks = list(ranked)[: min(most, len(self.history.succeeded("search")) or 1)]
+        finalists = (
+            replace(best, architecture=network, search_trial=ranked[network], seed=seed, needed=False)
+            for seed in count(self.seed)
+            for network in networks
+        )
+        least = min(self.networks_needed, len(networks))
+        chosen = list(islice(finalists, max(room, least)))
+        needed = [replace(entry, needed=True) for entry in (*chosen[:least], *ablations, *baselines[:1])]
+        entries = [*needed, *chosen[least:], *baselines[1:]]
+        return [
+            replace(entry, trial=number)
+            for number, entry in enumerate(entries, self.history.next_number("final"))
+        ]
+
+    def _ranked(self, parallel: int) -> dict[str, int | None]:
+        """Returns the networks, the best first, each with the trial that it stands on.
+
+        Those that have failed in this round come last, since the cause may have passed, and not at all if
+        they diverged.
+        """
+        history = self.history
+        slow = [trial for trial in history.finished("search").values() if trial.status == "out_of_time"]
+        front = (
+            _spread(pareto_front(history), max(parallel, self.networks_needed))
+            if self.networks_needed > 1
+            else []
+        )
+        ranked: dict[str, int | None] = {}
+        for trial in (
+            *front,
+            *best_candidates_first(history.succeeded("search"), self.precision),
+            *best_first(slow),
+        ):
+            ranked.setdefault(trial.architecture, trial.trial)
+        ranked.setdefault(self.last_resort, None)
+        finals = (history.finished("final").get(entry.trial) for entry in history.finalists)
+        tried = {final.architecture: final.status for final in finals if final}
+        usable = (network for network in ranked if tried.get(network) != "diverged")
+        return {network: ranked[network] for network in sorted(usable, key=tried.__contains__)}
+
+    def _ablations(self, best: Entry) -> list[Entry]:
+        """Returns the best finalist without any augmentation that might change labels, if it has some."""
+        plain = str(without_unsafe_augmentation(parse(best.architecture), self.plan.safe))
+        return [replace(best, role="ablation", architecture=plain)] if plain != best.architecture else []
+
+    def _baselines(self, best: Entry, parallel: int) -> list[Entry]:
+        """Returns the baseline's entries. Where its text is silent, it learns as the search's first networks did."""
+        learning = self.space.canonical(Architecture(())).learning
+        network = None
+        if self.named_baseline:
+            named = parse(self.named_baseline)
+            network = replace(named, learning=replace(learning, **named.learning.chosen()))
+        elif self.wants_own_baseline and parallel >= _PARALLEL_FOR_BASELINE + self.networks_needed:
+            network = baseline_like(self.space.cost(parse(best.architecture)).flops, self.space, learning)
+        seeds = range(self.seed, self.seed + min(1 + parallel // _FEW_NETWORKS, _BASELINE_SEEDS))
+        return [
+            Entry(trial=0, role="baseline", architecture=str(network), seed=seed) for seed in seeds if network
+        ]
+
+
+def _spread(front: list[Trial], wanted: int) -> list[Trial]:
+    """Returns the front's best, then again and again the network whose size is furthest from those chosen."""
+    chosen = front[-1:]
+    while len(chosen) < min(wanted, len(front)):
+        chosen.append(
+            max(front, key=lambda trial: min(abs(math.log(trial.params / near.params)) for near in chosen))
+        )
+    return chosen

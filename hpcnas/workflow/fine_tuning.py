@@ -1,0 +1,111 @@
+"""Prepares the train command to go on from a saved model, on other images and perhaps other classes."""
+
+import hashlib
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from safetensors.numpy import save
+
+from hpcnas.architecture import Architecture
+from hpcnas.config.settings import Settings, validate
+from hpcnas.data import Dataset, cache, store
+from hpcnas.data.contents import SPLITS
+from hpcnas.errors import InputError
+from hpcnas.model import Model, load
+from hpcnas.runs import saved_model
+from hpcnas.runs.info import read_info
+from hpcnas.workflow.loading import load_data
+
+_LEARNING_RATE = 0.3  # of the model's own, which would make it forget what it knows
+
+
+class FineTuning:
+    def __init__(self, folder: str) -> None:
+        self._folder = saved_model.find(Path(folder).expanduser().resolve())
+        self._model: Model = load(self._folder)
+
+    def settings(self, given: dict[str, Any]) -> dict[str, Any]:
+        """Adds the model's architecture and image size to the settings that were given."""
+        if given.get("out") and Path(given["out"]).expanduser().resolve() in (
+            self._folder,
+            self._folder.parent,
+        ):
+            raise InputError(
+                "fine-tuning makes a new run, and leaves the model as it is: choose another --out"
+            )
+        height, width, _ = self._model.task.shape
+        if given.get("image_size") and validate(given).image_size != (height, width):
+            raise InputError(f"the model takes images of {height}x{width}: leave --image-size out")
+        recipe = validate(given).with_preset().full_recipe()
+        architecture = str(_for_fine_tuning(self._model.architecture, recipe.lr))
+        return given | {
+            "model": str(self._folder),
+            "architecture": architecture,
+            "image_size": (height, width),
+        }
+
+    def load_data(self, settings: Settings) -> Dataset:
+        """Loads the new data, with the model's training images kept out of any split that is drawn."""
+        record = self._record_of_training()
+        if record is None:
+            dataset = load_data(settings)
+            if len(np.unique(store.read(dataset.folder)[1]["split"])) == len(SPLITS):
+                return dataset
+            raise InputError(
+                f"{self._folder} is from a release that did not record its training images, and its run's "
+                "data is not at hand, so a split drawn now might test on them. Give the run's folder with "
+                "its data in place, or new data that has its own train, val and test splits"
+            )
+        # Every rank reads the record, and only the cache is sure to be visible to them all.
+        name = saved_model.TRAINED_ON
+        entry = cache.entry(
+            "trained-on", [hashlib.sha256(record).digest()], lambda to: (to / name).write_bytes(record)
+        )
+        return load_data(settings, trained_on=entry / name)
+
+    def start_weights(self, data: Dataset) -> bytes:
+        """Returns the model's weights as a file's content, fitted to the data's channels and classes."""
+        model = self._model
+        weights = dict(model.weights)
+        if data.shape[2] != model.task.shape[2]:
+            weights |= _for_channels(model, data.shape[2])
+        known = {name: column for column, name in enumerate(model.class_names)}
+        for part in ("output.kernel", "output.bias"):
+            # A class that the model knows keeps its weights, and a new one starts from zero.
+            padded = np.concatenate([weights[part], np.zeros_like(weights[part][..., :1])], axis=-1)
+            weights[part] = padded[..., [known.get(name, -1) for name in data.class_names]]
+        return save({name: np.ascontiguousarray(array) for name, array in weights.items()})
+
+    def _record_of_training(self) -> bytes | None:
+        """Reads the model's record. For a model of format 1, it is made from its run's data, if that is at hand."""
+        if (self._folder / saved_model.TRAINED_ON).is_file():
+            return (self._folder / saved_model.TRAINED_ON).read_bytes()
+        run = next((folder for folder in self._folder.parents[:2] if read_info(folder)), None)
+        if not run or not (info := read_info(run)):
+            return None
+        names = ("data", "image_size", "val_size", "train_size", "split_seed", "recipe")
+        settings = validate({name: info.settings[name] for name in names} | {"out": str(run)})
+        try:
+            data = load_data(settings)
+        except InputError:
+            return None
+        saw_val = info.command == "train" and settings.full_recipe().train_on_val
+        indices = np.union1d(data.train, data.val) if saw_val else data.train
+        return data.record_of_training(indices) if data.fingerprint == info.data.fingerprint else None
+
+
+def _for_fine_tuning(architecture: Architecture, recipes_rate: float) -> Architecture:
+    """Lowers the learning rate, and drops the augmentation, which was chosen for other images and labels."""
+    learning = architecture.learning
+    rate = float(f"{_LEARNING_RATE * min(learning.lr or recipes_rate, recipes_rate):.2g}")
+    return replace(architecture, learning=type(learning)(lr=rate, wd=learning.wd))
+
+
+def _for_channels(model: Model, channels: int) -> dict[str, np.ndarray]:
+    """Spreads the first kernel over other channels, so that it answers a grey image as it did."""
+    kernel = model.weights.get("0.kernel")
+    if kernel is None or kernel.ndim != 4 or kernel.shape[2] != model.task.shape[2]:
+        raise InputError(f"the model takes {model.task.shape[2]} channels, and these images have {channels}")
+    return {"0.kernel": np.repeat(kernel.sum(2, keepdims=True) / channels, channels, axis=2)}

@@ -1,0 +1,166 @@
+"""Runs a search from start to end. Each step first asks the journal whether an earlier job has done it."""
+
+import time
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+from random import Random
+
+from threadpoolctl import threadpool_limits
+
+from hpcnas import spaces, strategies
+from hpcnas.architecture import Architecture, parse
+from hpcnas.cluster.protocol import Pool
+from hpcnas.config.settings import Settings
+from hpcnas.data import Dataset
+from hpcnas.engine.progress import Display
+from hpcnas.engine.search_phase import SearchPhase
+from hpcnas.errors import InputError
+from hpcnas.planning.description import describe_search
+from hpcnas.planning.inputs import Allocation, Problem
+from hpcnas.planning.policy import Policy
+from hpcnas.runs.events import Budget, Searched, WarmStart
+from hpcnas.runs.history import History
+from hpcnas.runs.info import read_info
+from hpcnas.runs.run import LiveRun
+from hpcnas.spaces import Limits, Space
+from hpcnas.training.job import CandidateJob, FullJob
+from hpcnas.workflow.final_round import train_finalists
+from hpcnas.workflow.finalists import FinalistChooser
+from hpcnas.workflow.loading import recipe_for
+from hpcnas.workflow.opening import OpenRun, open_run, task_of
+from hpcnas.workflow.probing import probe_and_plan
+from hpcnas.workflow.selection import conclude, revisit, validation_precision
+from hpcnas.workflow.warm_start import read_evaluations
+
+POLICY = Policy()
+
+
+def pose_problem(settings: Settings, data: Dataset) -> tuple[Problem, Architecture]:
+    """Returns what the planner needs to know, and one network that fits. Raises if the settings allow none."""
+    recipe = replace(recipe_for(settings, data), train_on_val=False)
+    space_type = spaces.resolve(str(settings.space))
+    if settings.choices and not space_type.takes_choices:
+        raise InputError("choices are those of the default space: a paper's space has the paper's values")
+    problem = Problem(
+        task_of(data),
+        len(data.folds(recipe.folds)[0][0] if recipe.folds > 1 else data.train),
+        recipe,
+        space_type,
+        Limits(settings.max_params, settings.max_flops, settings.max_layers),
+        settings.choices,
+        pareto=settings.pareto,
+        has_named_baseline=bool(settings.named_baseline),
+    )
+    strategy = _strategy(settings, problem.space(), 0)
+    if not (fitting := strategy.ask(1)):
+        raise InputError(
+            "no network of this space fits --max-params, --max-flops and --max-layers: raise them"
+        )
+    if settings.named_baseline:
+        parse(settings.named_baseline).cost(problem.task)
+    return replace(problem, stops_early=strategy.stops_early), fitting[0]
+
+
+def run_search(settings: Settings, data: Dataset, pool: Pool, display: Display) -> LiveRun:
+    """Searches, trains the finalists and saves the winner, or does what is left of that."""
+    # Whatever is wrong with the input shows before a folder is made.
+    problem, fitting = pose_problem(settings, data)
+    read = cache(read_evaluations)
+    if not (settings.out and read_info(Path(settings.out))):  # a continued run has them in its journal
+        for source in settings.warm_start:
+            read(source)
+
+    with open_run("search", settings, data, pool, display) as opened:
+        coordinator, run, history = opened.coordinator, opened.coordinator.run, opened.coordinator.run.history
+        if history.done and not _extends(settings, history):
+            revisit(opened)
+            return run
+        if history.done:
+            run.prune()
+        opened.adopt_settings()
+        for source in settings.warm_start:
+            if source not in history.warm_start:
+                run.record(WarmStart(at_s=coordinator.now(), source=source, evaluations=read(source)))
+        opened.start_workers()
+
+        if history.budget and history.searched and not history.done:
+            # Trainings that are under way are finished first, whatever a new budget may add.
+            ends_s = min(filter(None, (history.budget.time, settings.time)), default=None)
+            _final_round(opened, settings, problem, fitting, ends_s)
+        if _extends(settings, history):
+            plan, _ = probe_and_plan(
+                coordinator,
+                problem,
+                lambda: Allocation(coordinator.pools, settings.time, settings.trials, coordinator.now()),
+                POLICY,
+            )
+            run.record(Budget(at_s=coordinator.now(), time=settings.time, trials=settings.trials, plan=plan))
+        if not history.done:
+            _search(opened, settings, problem)
+            _final_round(opened, settings, problem, fitting, settings.time)
+        return run
+
+
+def _extends(settings: Settings, history: History) -> bool:
+    """Says whether the budget is a new one and, for a finished run, leaves something to do."""
+    earlier = (history.budget.time, history.budget.trials) if history.budget else (None, None)
+    if (settings.time, settings.trials) == earlier:
+        return False
+    if not history.done:
+        return True
+    more_trials = (settings.trials or 0) > history.candidates()
+    if settings.time:
+        return settings.time > history.elapsed_s and (settings.time > (earlier[0] or 0) or more_trials)
+    return more_trials
+
+
+def _strategy(settings: Settings, space: Space, trials_so_far: int) -> strategies.Strategy:
+    # A continued run draws a new stream, or it would work through its old proposals again.
+    random = Random(f"{settings.seed}/{trials_so_far}")
+    strategy = strategies.create(str(settings.strategy), space, random, settings.options)
+    strategy.seeks_front = settings.pareto
+    return strategy
+
+
+def _search(opened: OpenRun, settings: Settings, problem: Problem) -> None:
+    coordinator, history, display = (
+        opened.coordinator,
+        opened.coordinator.run.history,
+        opened.coordinator.display,
+    )
+    plan = history.plan
+    assert plan
+    strategy = _strategy(settings, problem.space(plan.max_flops, plan.choices), history.next_number("search"))
+    job = CandidateJob("", problem.recipe, plan.search_steps, seed=settings.seed)
+    display.say(f"Searching by {settings.strategy} {describe_search(plan, problem, settings.trials, POLICY)}")
+    display.begin("Searching", plan.search_until_s, settings.trials, len(history.first_rung()))
+    began, computed = coordinator.now(), time.process_time()
+    # A strategy's small products would have threads spin on the workers' cores.
+    with threadpool_limits(1, "blas"):
+        coordinator.carry_out(SearchPhase(coordinator, strategy, job, plan, POLICY.halving_factor))
+    load = (time.process_time() - computed) / max(coordinator.now() - began, 1)
+    coordinator.run.record(Searched(at_s=coordinator.now(), rank_zero_load=load))
+
+
+def _final_round(
+    opened: OpenRun, settings: Settings, problem: Problem, fitting: Architecture, ends_s: float | None
+) -> None:
+    history, recipe = opened.coordinator.run.history, problem.recipe
+    plan = history.plan
+    assert plan
+    space = problem.space(plan.max_flops, plan.choices)
+    chooser = FinalistChooser(
+        history,
+        plan,
+        space,
+        validation_precision(opened.data, recipe.metric),
+        settings.seed,
+        networks_needed=POLICY.front_networks if settings.pareto else 1,
+        named_baseline=settings.named_baseline,
+        wants_own_baseline=space.sizable and not settings.baseline,
+        last_resort=str([*space.starting_networks(), fitting][0]),
+    )
+    job = FullJob("", replace(recipe, folds=1), recipe.steps(plan.final_epochs, len(opened.data.train)))
+    train_finalists(opened.coordinator, job, ends_s, chooser, POLICY)
+    conclude(opened, problem.limits, saves_front=settings.pareto)

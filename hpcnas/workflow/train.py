@@ -1,0 +1,79 @@
+"""Runs the train command: one given network or saved model, trained fully for each of some seeds."""
+
+from dataclasses import replace
+from itertools import count
+
+from hpcnas.architecture import parse
+from hpcnas.atomic import write_atomically
+from hpcnas.cluster.protocol import Pool
+from hpcnas.config.settings import Settings
+from hpcnas.data import Dataset
+from hpcnas.engine.full_trainings import FullTrainings
+from hpcnas.engine.progress import Display
+from hpcnas.errors import InputError
+from hpcnas.planning.final_round import FinalRound
+from hpcnas.planning.policy import Policy
+from hpcnas.runs.events import Budget, Entry
+from hpcnas.runs.history import History
+from hpcnas.runs.run import LiveRun
+from hpcnas.training.job import FullJob
+from hpcnas.workflow.opening import open_run, task_of
+from hpcnas.workflow.selection import conclude, revisit
+
+_ENDLESS = 2**31  # steps
+_LEAST_TURN_S = 3.0
+
+
+def run_training(
+    settings: Settings, data: Dataset, pool: Pool, display: Display, start_weights: bytes | None = None
+) -> LiveRun:
+    """Trains `settings.architecture`, from scratch or from the content of a file of weights."""
+    parse(settings.architecture or "").cost(task_of(data))  # raises if it does not fit these images
+    with open_run("train", settings, data, pool, display) as opened:
+        coordinator, run, history = opened.coordinator, opened.coordinator.run, opened.coordinator.run.history
+        entries = _entries(history, settings)
+        if history.done and all(entry.trial in history.finished("final") for entry in entries):
+            revisit(opened)
+            return run
+        opened.adopt_settings()
+        opened.start_workers()
+
+        recipe = replace(opened.recipe, folds=1)
+        images = len(data.train) + recipe.train_on_val * len(data.val)
+        by_the_clock = settings.time and not recipe.epochs
+        job = FullJob(
+            "", recipe, _ENDLESS if by_the_clock else recipe.steps(recipe.full_epochs(images), images)
+        )
+        if start_weights:
+            write_atomically(run.weights_of(0, "start"), start_weights)
+            job = replace(job, start_from=str(run.weights_of(0, "start")))
+        final_round = FinalRound.on(coordinator.pools, settings.seeds, recipe.batch, Policy())
+        trainings = FullTrainings(coordinator, entries, job, final_round, settings.time)
+        first_new = history.next_number("final")
+        unstarted = sum(entry.trial >= first_new for entry in entries)
+        if settings.seeds > 1 and unstarted > 0 and trainings.turn_s < _LEAST_TURN_S:
+            raise InputError(
+                f"--time leaves too little to train {unstarted} more seeds: raise it, or lower --seeds"
+            )
+        run.record(Budget(at_s=coordinator.now(), seeds=settings.seeds))
+        coordinator.carry_out(trainings)
+        conclude(opened)
+        return run
+
+
+def _entries(history: History, settings: Settings) -> list[Entry]:
+    """Returns an entry for each seed. One that failed, or whose weights are lost, gets a new number."""
+    begun = {
+        order.seed: order.trial for order in (*history.succeeded("final"), *history.running("final").values())
+    }
+    numbers = count(history.next_number("final"))
+    return [
+        Entry(
+            trial=begun[seed] if seed in begun else next(numbers),
+            role="trained",
+            architecture=str(settings.architecture),
+            seed=seed,
+            needed=True,
+        )
+        for seed in range(settings.seed, settings.seed + settings.seeds)
+    ]

@@ -1,1 +1,0 @@
-from tests.searching import search  # noqa: F401
