@@ -76,7 +76,7 @@ class Dataset:
         codes = np.full(len(self.labels), -1)
         for code, indices in enumerate((self.train, self.val, self.test)):
             codes[indices] = code
-        copies = duplicates.read(self.folder, store.read(self.folder)[1])
+        copies = duplicates.read(self.folder)
         names = origins.group_names(self.folder)
         copied = np.bincount(copies)[copies] > 1
         numbers = np.unique(copies[copied], return_inverse=True)[1] + 1
@@ -89,7 +89,8 @@ class Dataset:
 
     def record_of_training(self, indices: np.ndarray) -> bytes:
         """Returns a record, for `DataOptions.trained_on`, of these images and of those recorded before."""
-        return training_record.make(self.folder, indices, self.options.trained_on)
+        hashes = store.read(self.folder)[1]["hash"]
+        return training_record.make(self.folder, hashes, indices, self.options.trained_on)
 
 
 def open_dataset(folder: str | Path, options: DataOptions = DataOptions()) -> Dataset:  # noqa: B008
@@ -97,10 +98,10 @@ def open_dataset(folder: str | Path, options: DataOptions = DataOptions()) -> Da
     folder = Path(folder)
     about, records, images = store.read(folder)
     labels, users_groups = records["label"].copy(), records["group"].copy()
-    copies = duplicates.read(folder, records)
+    copies = duplicates.read(folder)
     seen = np.zeros(len(labels), bool)
     if options.trained_on:
-        seen = groups.touching(copies, training_record.find(folder, options.trained_on))
+        seen = groups.touching(copies, training_record.find(folder, records["hash"], options.trained_on))
 
     together = users_groups
     if options.format > 1 and (copies != np.arange(len(copies))).any():

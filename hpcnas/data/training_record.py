@@ -1,16 +1,59 @@
-"""The record of the images that a saved model was trained on."""
+"""Writes and reads the record of the images that a saved model was trained on.
 
+The record is an NPZ file with each image's hash and signature, sorted by hash. It holds no pixels, labels or
+file names.
+"""
+
+import io
+import zipfile
+import zlib
 from pathlib import Path
 
 import numpy as np
 
+from hpcnas.data import duplicates, neighbours, thumbnails
+from hpcnas.errors import InputError
 
-def make(folder: Path, indices: np.ndarray, earlier: str | None) -> bytes:
+
+def make(folder: Path, hashes: np.ndarray, indices: np.ndarray, earlier: str | None) -> bytes:
     """Returns the record of these images of a cache entry, added to the record in the file `earlier`."""
-    hashes = np.load(folder / "records.npy")["hash"][indices].tobytes()
-    return bytes(hashes) + (Path(earlier).read_bytes() if earlier else b"")
+    hashes, signatures = hashes[indices], duplicates.read_signatures(folder)[indices]
+    if earlier:
+        hashes, signatures = map(np.concatenate, zip(_read(earlier), (hashes, signatures), strict=True))
+    hashes, first = np.unique(hashes, return_index=True)
+    file = io.BytesIO()
+    np.savez(file, hashes=hashes, signatures=signatures[first])
+    return file.getvalue()
 
 
-def find(folder: Path, path: str) -> np.ndarray:
-    """Returns a mask of the images of a cache entry that the record in the file `path` holds."""
-    return np.isin(np.load(folder / "records.npy")["hash"], np.fromfile(path, "<u8"))
+def find(folder: Path, hashes: np.ndarray, path: str) -> np.ndarray:
+    """Returns a mask of the images of a cache entry that are in the record at `path`, or are near copies."""
+    old_hashes, old_signatures = _read(path)
+    seen = np.isin(hashes, old_hashes)
+    # The recorded images that are here unchanged have had their copies found already.
+    missing = old_signatures[~np.isin(old_hashes, hashes)]
+    if len(missing):
+        with neighbours.one_thread():
+            pairs = neighbours.close_pairs(
+                np.concatenate([duplicates.read_signatures(folder), missing]), _reach
+            )
+        seen[pairs.one[(pairs.one < len(seen)) & (pairs.other >= len(seen))]] = True
+    return seen
+
+
+def _reach(nearby: np.ndarray, usual: np.ndarray) -> np.ndarray:
+    """Returns how far a copy's signature may lie. It is strict, since no thumbnail can confirm the match."""
+    return np.maximum(0.35 * nearby, 0.1 * usual).clip(0, 0.2)
+
+
+def _read(path: str) -> tuple[np.ndarray, np.ndarray]:
+    try:
+        with Path(path).open("rb") as file:
+            record = np.lib.npyio.NpzFile(file)
+            hashes = record["hashes"].astype("<u8").ravel()
+            return hashes, record["signatures"].astype("<i2").reshape(len(hashes), thumbnails.SIGNATURE_SIZE)
+    except (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+        raise InputError(
+            f"Cannot read {path}, the record of the images that the saved model was trained on ({error}). "
+            "Copy the model's folder again."
+        ) from error

@@ -34,7 +34,14 @@ def test_sizes_and_seed(noise):
 
 @pytest.mark.parametrize(
     "options",
-    [{"val_size": 0}, {"val_size": 900}, {"train_size": 2}, {"train_size": 801}],
+    [
+        {"val_size": 0},
+        {"val_size": 900},
+        {"train_size": 2},
+        {"train_size": 801},
+        {"test_size": 0},
+        {"test_size": 998},
+    ],
 )
 def test_impossible_options(noise, options):
     with pytest.raises(InputError, match="Ask for"):
@@ -103,3 +110,53 @@ def test_copies_across_splits_are_reported(noise):
     labels = np.arange(20) % 2
     data = from_arrays(images, labels, val=(val, labels), test=(test, labels))
     assert "Test images with a copy among the training or validation images: 3 of 20." in data.notes
+
+
+@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("sizes", [(700, 75, 75, 75, 75), (400, 300, 75, 75, 75, 75)])
+def test_large_groups_train(noise, sizes, seed):
+    random = np.random.default_rng(seed)
+    order = random.permutation(len(sizes))
+    groups = np.repeat(order, np.array(sizes)[order])
+    data = from_arrays(noise(1000, 4, 4), random.permutation(LABELS), groups=groups)
+    assert (len(data.train), len(data.val), len(data.test)) == (850, 75, 75)
+    if sizes[0] == 700:
+        assert [len(val) for _, val in data.folds(3)] == [75, 75, 75]
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_splits_and_folds_of_unequal_groups_are_balanced(noise, seed):
+    random = np.random.default_rng(seed)
+    groups = np.repeat(np.arange(300), random.zipf(1.7, 300).clip(1, 40))
+    data = from_arrays(noise(len(groups), 4, 4), groups % 3, groups=groups)
+    for split in (data.val, data.test):
+        assert_allclose(counts(data, split), np.bincount(groups % 3) / 10, atol=25)
+    folds = np.array([counts(data, val) for _, val in data.folds(5)])
+    assert np.ptp(folds, axis=0).max() <= 1
+
+
+def test_copies_join_the_users_groups(noise):
+    images, groups = noise(400, 4, 4), np.arange(400) // 4
+    images[4::8] = images[::8]
+    data = from_arrays(images, groups // 2 % 2, groups=[f"patient {group}" for group in groups])
+    assert_array_equal(data.groups, np.arange(400) // 8 * 8)
+    assert [row["group"] for row in data.split_rows()] == [f"patient {group}" for group in groups]
+
+
+def test_the_test_size_draws_or_thins(noise):
+    images, options = noise(1000, 4, 4), DataOptions(test_size=50)
+    drawn = from_arrays(images, LABELS, options=options)
+    assert (counts(drawn, drawn.test), len(drawn.train)) == ([35, 10, 5], 850)
+    thinned = from_arrays(images, LABELS, test=(noise(1000, 4, 4), LABELS), options=options)
+    assert (counts(thinned, thinned.test), len(thinned.train)) == ([35, 10, 5], 900)
+    rows = list(thinned.split_rows())
+    assert len(rows) == 1050
+    assert [row["file"] for row in rows if row["split"] == "test"] == list(thinned.test - 1000)
+
+
+def test_a_sample_is_stratified_whatever_the_order(noise):
+    data = from_arrays(noise(1001, 4, 4), np.r_[np.arange(1000) % 2, 2])
+    sample = data.sample(np.arange(1001), 101)
+    assert counts(data, sample) == [50, 50, 1] and (np.diff(sample) > 0).all()
+    assert_array_equal(data.sample(np.arange(1001)[::-1], 101), sample)
+    assert_array_equal(data.sample(data.val, 5000), data.val)

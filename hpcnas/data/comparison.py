@@ -1,0 +1,103 @@
+"""Decides, by their thumbnails, whether two images with close signatures are copies or merely similar."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from hpcnas.data import thumbnails
+from hpcnas.data.neighbours import Pairs
+
+_CHUNK_PAIRS = 256
+_SPOT_PIXELS = 8  # of a thumbnail, which a hot pixel or two can cover
+_LEAST_CORRELATION = 0.8  # no tone curve or blur explains a lower one
+_ROUNDING = 1e-6
+
+
+class _Thumbnails(NamedTuple):
+    pixels: np.ndarray  # [pairs, pixels]
+    detail: np.ndarray  # [pairs, pixels]
+
+
+def are_copies(images: np.ndarray, labels: np.ndarray, pairs: Pairs) -> np.ndarray:
+    """Returns a mask of the pairs in which one image is the other, turned, toned or blurred, and little else.
+
+    Images with different labels count only if neither their orientation nor their tone differs, since
+    either may be just what the classes are.
+    """
+    copies = np.zeros(len(pairs.one), bool)
+    for start in range(0, len(copies), _CHUNK_PAIRS):
+        place = slice(start, start + _CHUNK_PAIRS)
+        copies[place] = _compare(images, labels, pairs.where(place))
+    return copies
+
+
+def _compare(images: np.ndarray, labels: np.ndarray, pairs: Pairs) -> np.ndarray:
+    shape = thumbnails.shape_of(images)
+    flat = thumbnails.make(images, pairs.one), thumbnails.make(images, pairs.other)
+    orders = thumbnails.orientations(*shape)
+    correlations = np.array([np.vecdot(flat[0].take(order, axis=1), flat[1]) for order in orders])
+    best = correlations.max(axis=0)
+    turned = np.take_along_axis(flat[0], orders[correlations.argmax(axis=0)], axis=1)
+    one, other = (_Thumbnails(pixels, _fine_detail(pixels, shape)) for pixels in (turned, flat[1]))
+
+    tolerance = _tolerance(one, other, pairs) - _ROUNDING
+    copies = np.sqrt(np.maximum(1 - np.square(best.clip(0)), 0)) < tolerance
+    same_label = labels[pairs.one] == labels[pairs.other]
+    unsure = same_label & ~copies & (best > _LEAST_CORRELATION) & (tolerance > 0)
+    for source, target in ((one, other), (other, one)):
+        residual = _residual_of_fit(source.pixels[unsure], source.detail[unsure], target.pixels[unsure])
+        copies[unsure] |= residual < tolerance[unsure]
+
+    for index in np.flatnonzero(copies & ~same_label):
+        upright = correlations[0, index] > best[index] - _ROUNDING
+        copies[index] = upright and _have_one_tone(images[pairs.one[index]], images[pairs.other[index]])
+    return copies
+
+
+def _tolerance(one: _Thumbnails, other: _Thumbnails, pairs: Pairs) -> np.ndarray:
+    """Returns the residual that each pair may have, as a share of a thumbnail's contrast.
+
+    It is the least of four limits, each of which keeps one kind of merely similar images apart.
+    """
+    size = one.pixels.shape[1]
+
+    # Simple shapes match by chance. An image that is full of detail, or that few others resemble, does not.
+    detail = np.abs(one.detail).sum(axis=1) / np.sqrt(size)
+    by_detail = np.maximum(0.45 * detail, (0.36 * pairs.nearby).clip(0.085, 0.16))
+
+    # Images with a pattern in common must be much more alike than is usual, or stand out by their signatures.
+    by_neighbours = pairs.usual * np.maximum(0.52 * pairs.usual, 0.22)
+    by_neighbours[pairs.distance < 0.4 * pairs.nearby] *= 1.5
+
+    # Blank images with a spot in the same place must agree in what lies around the spot as well.
+    spot = min(_SPOT_PIXELS, size // 16)
+    by_content = 0.4 * np.sort(one.pixels)[:, spot : size - spot].std(axis=1) * np.sqrt(size)
+
+    # Two measurements of like things each have their own noise, whereas a copy inherits its original's.
+    products = one.detail * other.detail
+    agreeing, differing = (products > _ROUNDING**2).sum(axis=1), (products < -(_ROUNDING**2)).sum(axis=1)
+    by_noise = np.where(agreeing >= 4 * differing, 1, np.where(pairs.distance < 0.13 * pairs.usual, 0.06, 0))
+    return np.minimum.reduce([by_detail, by_neighbours, by_content, by_noise])
+
+
+def _residual_of_fit(source: np.ndarray, detail: np.ndarray, target: np.ndarray) -> np.ndarray:
+    """Returns what is left of each target after the best cubic tone curve and blur of its source."""
+    square = source * source
+    terms = np.stack([np.ones_like(source), source, square, square * source, detail], axis=1)
+    products = terms @ target[..., None]
+    weights = np.linalg.solve(terms @ terms.transpose(0, 2, 1) + 1e-10 * np.eye(terms.shape[1]), products)
+    return np.sqrt(np.maximum(1 - (weights * products).sum(axis=(1, 2)), 0))
+
+
+def _fine_detail(flat: np.ndarray, shape: tuple[int, int]) -> np.ndarray:
+    """Returns how far each pixel lies from the mean of its four neighbours."""
+    padded = np.pad(flat.reshape(-1, *shape), ((0, 0), (1, 1), (1, 1)), "edge")
+    around = padded[:, :-2, 1:-1] + padded[:, 2:, 1:-1] + padded[:, 1:-1, :-2] + padded[:, 1:-1, 2:]
+    return flat - around.reshape(flat.shape) / 4
+
+
+def _have_one_tone(one: np.ndarray, other: np.ndarray) -> bool:
+    """Tells whether two images have the same mean in each channel, and the same contrast."""
+    pair = np.nan_to_num(np.array([one, other], float), posinf=0, neginf=0)
+    means, spreads = pair.mean(axis=(1, 2)), pair.mean(axis=3).std(axis=(1, 2))
+    return bool(max(np.ptp(means, axis=0).max(), np.ptp(spreads)) < 0.05 * spreads.min())
