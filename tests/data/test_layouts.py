@@ -95,6 +95,7 @@ UNDERSTOOD = {
         mask: (["{cat,dog}/x (1).jpg", f"{{cat,dog}}/{mask}!"], CATS)
         for mask in ("x (1)_mask.png", "x (1)_mask_1.png", "x (1)-SEG.bmp", "mask_x (1).png", "x (1).png")
     },
+    "a mask whose image is gone": (["{cat,dog}/1.jpg", "{cat,dog}/{1,2}_mask.png!"], CATS),
     "image and mask pairs": (["{cat,dog}/7_{image,label}.png"], CATS),
     **{
         f"{name} beside images": ([f"{{images,{name}}}/{{cat,dog}}"], CATS)
@@ -151,6 +152,19 @@ UNDERSTOOD = {
         ["Train/{00,01}", "Test/{a,b}.png", "Test.csv:Width,ClassId,Path\n8,0,Test/a.png\n8,1,Test/b.png"],
         "{train,test}:{00,01}",
     ),
+    "labels.csv for a flat test split": (["train/{cat,dog}", "test/{a,b}.png", f"labels.csv:{AB}"], TESTED),
+    "one table for split folders": (
+        ["train/{a,b}.png", "test/{c,d}.png", f"meta.csv:{AB}c.png,cat\nd.png,dog"],
+        TESTED,
+    ),
+    "a table in each class": (
+        ["{00,01}", "00/t.csv:id,ClassId\n1,0", "01/t.csv:id,ClassId\n1,1"],
+        "train:{00,01}",
+    ),
+    "predictions through a spreadsheet": (
+        ["{cat,dog}", "labels.csv:File;Label;Confidence\ncat/1.png;dog;6,1E-01\nTotal;;#N/A"],
+        CATS,
+    ),
     "ids that repeat between classes": (["{cat,dog}", "labels.csv:id,label\n1,cat\n1,dog"], CATS),
     **{
         f"metadata: {headings}": (["cat/a.png", "dog/b.png", f"metadata.csv:{headings}\na,x,7\nb,x,8"], CATS)
@@ -175,6 +189,9 @@ UNDERSTOOD = {
     },
     "the vehicle in splits": (["{train,test}/{bus,train}"], "{train,test}:{bus,train}"),
     "mask in a file's name": (["{cat,dog}/{mask_1,2_mask,3}.png"], f"{CATS} {TWICE}"),
+    "masks on faces": (["with_mask/{1,mask_1}.png", "bare"], "train:{bare,with_mask,with_mask}"),
+    "masks on faces, and a flat test": (["{mask,no_mask,test}"], "train:{mask,no_mask}"),
+    "a chance namesake": (["{cat,dog}/{a,a_label,b,c}.png"], f"{TWICE} {TWICE}"),
     "folders inside classes": (["{cat,dog}/{indoor,outdoor}"], TWICE),
     "days inside classes": (["{cat,dog}/day{1,2,3}"], f"{CATS} {TWICE}"),
     "patients inside splits": (["cat/train/p1", "cat/test/p2", "dog/train/p3", "dog/test/p4"], TESTED),
@@ -199,6 +216,10 @@ REFUSED = {
     "splits in folds": (["fold{0,1}/{train,val}/{cat,dog}"], "Give one fold, such as .*fold0"),
     "splits in folds in classes": (["{cat,dog}/cv{0,1}/{train,val}"], "Give one fold"),
     "folds in splits": (["{train,val}/fold{0,1}/{cat,dog}"], "folds inside its splits"),
+    "splits named for folds": (["{train,val}_fold{0,1}/{cat,dog}"], "parts of one split, or folds"),
+    "two training splits": (["{train,train_small,test}/{cat,dog}"], "'train', 'train_small' could be"),
+    "shards with tables": (["{000,001}/{a,b}.png", f"000/t.csv:{AB}", f"001/t.csv:{AB}"], "column 'label'"),
+    "a table of loose images": (["{a,b}.png", "{docs,plots}", f"meta.csv:{AB}"], "docs, plots, or cat, dog"),
     "several data sets": (["{bottle,cable}/{train,test}/{good,bad}"], "'bottle', 'cable' or, .* 'bad'"),
     **{
         f"flat {parts}": ([parts], "could be classes, or parts")
@@ -268,7 +289,7 @@ def test_no_wrapper_shard_or_mask_changes_a_label(make, seed):
 
 
 def test_what_is_left_out_is_counted(make):
-    top = make("{cat,dog}/{1,2,3}.png", "cat/1_mask.png", "test/{1,2}.png", "cat/notes.doc:")
+    top = make("{cat,dog}/{1,2,3}.png", "cat/1_mask.png!", "test/{1,2}.png", "cat/notes.doc:")
     assert prepare(top).notes[:3] == (
         "Images left out because they are in no class folder: 2 (test/1.png, test/2.png).",
         "Images left out because they are masks of other images: 1 (cat/1_mask.png).",

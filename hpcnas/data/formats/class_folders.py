@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
-from hpcnas.data.contents import Part, counted, examples
+from hpcnas.data.contents import SPLIT_NAMES, SPLITS, Part, counted, examples
 from hpcnas.data.files import Tree
 from hpcnas.data.formats import names
 from hpcnas.data.formats.names import UNLABELLED
@@ -73,7 +73,9 @@ def read(top: Path, tree: Tree) -> ClassFolders:
         if not (folder.name == folder.label or names.is_container(folder.name) or folder in reader.splits):
             nested.append("/".join(path))
     _refuse_numbered_shards(top, parts)
+    unlabelled_names = sorted({name for path in unlabelled for name in path[-1:] if names.split_word(name)})
     notes = [
+        *counted("Folders taken for unlabelled images (rename any that is a class)", unlabelled_names),
         *counted("Folders that are read as parts of one data set, not as classes", reader.merged),
         *counted("Folders that count as part of the class above them", nested),
     ]
@@ -137,6 +139,7 @@ class _Reader:
                 f"split, move {_quoted(strays)} away or rename them val or test, or give {training[0].path}. "
                 "If it is a class, rename it, or move its images out of its subfolders."
             )
+        _refuse_rival_splits(folder, {child: named[child.name] for child in deep})
         for child in sorted(inside, key=lambda child: named.get(child.name) != "train"):
             if child.name in named:
                 self._visit(child, named[child.name])
@@ -248,7 +251,7 @@ class _Reader:
                 self.splits.add(child)
 
     def _drop_test_folders_inside_a_split(self) -> None:
-        """train/test/ beside train/cat/ is a class only if another split has it too."""
+        """Leaves out train/test/ beside train/cat/, unless another split has that class too."""
         counts = Counter(name for name, _ in {(folder.name, folder.split) for folder in self.classes})
         for folder in [
             f for f in self.classes if f.split and f.name.lower() == "test" and counts[f.name] < 2
@@ -280,8 +283,22 @@ def _says_nothing(name: str) -> bool:
     return names.is_container(name) or names.is_part(name) or bool(names.plain_split(name))
 
 
+def _refuse_rival_splits(folder: _Folder, splits: dict[_Folder, str]) -> None:
+    """Refuses train beside train_small, and train_1 and val_1 beside train_2 and val_2, which may be folds."""
+    rivals = [[child for child in splits if splits[child] == split] for split in SPLITS]
+    rivals = [found for found in rivals if len(found) > 1]
+    for found in rivals:
+        given = [child.name for child in found]
+        shards = len(rivals) == 1 and names.is_numbered(given)
+        if not shards and not all(name.lower() in SPLIT_NAMES for name in given):
+            raise NoClassFolders(
+                f"In {folder.path}, {_quoted(found)} could be parts of one split, or folds or versions of it. "
+                "If they are parts, merge them. If not, keep one and move the others away."
+            )
+
+
 def _refuse_cross_validation(folder: _Folder) -> None:
-    """Each fold with its own splits holds all the images, so merging them would train on the test images."""
+    """Refuses folds with their own splits, since merging them would train on the test images."""
     folds = [folder.children[name] for name in names.parts_among(folder.children) if names.is_fold(name)]
     for fold in folds:
         if len({names.plain_split(inner.name) for inner in fold.descendants()} - {None}) > 1:
@@ -293,7 +310,7 @@ def _refuse_cross_validation(folder: _Folder) -> None:
 
 
 def _refuse_classes_a_level_down(folder: _Folder, inside: list[_Folder]) -> None:
-    """Folders inside a class belong to it, unless they are at least as likely to be the classes."""
+    """Refuses folders whose subfolders are at least as likely to be the classes as they are."""
     outer = {child.name for child in inside}
     inner = {child: child.inner_names() for child in inside if child.children}
     for child, found in inner.items():
@@ -327,7 +344,7 @@ def _refuse_classes_a_level_down(folder: _Folder, inside: list[_Folder]) -> None
 
 
 def _refuse_numbered_shards(top: Path, parts: list[Part]) -> None:
-    """000/ and 001/ are usually classes, but not if they were filled in turn up to a round number."""
+    """Refuses 000/ and 001/, which are usually classes, if they were filled in turn to a round number."""
     labels = [Path(str(part.images[0])).parent.name for part in parts]
     *full, last = [len(part.images) for part in parts]
     padded = all(label.isdigit() for label in labels) and labels[0].startswith("00")

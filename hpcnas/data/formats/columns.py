@@ -1,6 +1,7 @@
 """Tells which columns of a table hold the file, the label, the split and the group."""
 
 import re
+from functools import lru_cache
 from typing import TYPE_CHECKING
 
 from hpcnas.data.contents import examples
@@ -24,8 +25,7 @@ _HEADINGS = {
     "split": ("split", "set|subset|partition"),
     "group": ("group", r"(group|patient|subject)(id)?"),
 }
-_YES = {"1", "1.0", "1.00", "1,0", "1,00", "true"}
-_NO = {"0", "0.0", "0.00", "0,0", "0,00", "false", ""}
+_WORDS_FOR_NUMBERS = {"": 0.0, "false": 0.0, "true": 1.0}
 
 
 def candidates(role: str, headings: list[str]) -> list[int]:
@@ -86,7 +86,7 @@ def one_hot_labels(table: "Cells", indices: list[int]) -> list[str]:
     """Returns the heading of the column that has a one in each row, or nothing if none has."""
     labels = []
     for line, cells in table.lines:
-        ones = [table.headings[i] for i in indices if i < len(cells) and cells[i].lower() in _YES]
+        ones = [table.headings[i] for i in indices if i < len(cells) and _number(cells[i]) == 1]
         if len(ones) > 1:
             raise InputError(
                 f"{table.path}, line {line}: the image has several labels, {examples(ones)}, but must have "
@@ -101,12 +101,21 @@ def are_predictions(table: "Cells") -> bool:
     words = [heading.lower() for heading in table.headings]
     if not {"file", "label", "confidence"} <= set(words):
         return False
-    shares = table.column(words.index("confidence"))
-    return all(re.fullmatch(r"(0[.,]\d+|1([.,]0+)?|\d(\.\d+)?e-\d+)?", cell) for cell in shares)
+    shares = {_number(cell) for cell in table.column(words.index("confidence")) if cell}
+    # An annotator's confidence is a word, or a mark out of five.
+    return shares <= {1} or any(share is not None and 0 < share < 1 for share in shares)
 
 
 def _is_binary(cells: set[str]) -> bool:
-    return any(cells) and {cell.lower() for cell in cells} <= _YES | _NO
+    return any(cells) and all(_number(cell) in (0, 1) for cell in cells)
+
+
+@lru_cache(64)
+def _number(cell: str) -> float | None:
+    try:
+        return float(cell.replace(",", ".").removesuffix("%")) / (100 if cell.endswith("%") else 1)
+    except ValueError:
+        return _WORDS_FOR_NUMBERS.get(cell.lower())
 
 
 def _letters(heading: str) -> str:

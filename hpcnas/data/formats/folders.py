@@ -6,6 +6,7 @@ from pathlib import Path
 from hpcnas.data.contents import Contents, Part, counted, examples
 from hpcnas.data.files import is_run_folder, list_folder
 from hpcnas.data.formats import cells, class_folders, columns, found_tables, masks, table
+from hpcnas.data.formats.cells import Cells
 from hpcnas.data.formats.class_folders import ClassFolders, NoClassFolders
 from hpcnas.data.formats.locating import Locator
 from hpcnas.errors import InputError
@@ -46,13 +47,21 @@ class _Survey:
         main = found_tables.start_of(top / "labels.csv")
         self.has_predictions = main is not None and columns.are_predictions(main)
         self.has_main_table = False
-        if main and not self.has_predictions:
-            names_images = any(start.path == main.path for start in self.tables)
-            labelled = found_tables.has_labels(main)
-            # Beside class folders, a labels.csv that names no image is a list of the classes.
-            self.has_main_table = (labelled and (names_images or not self.tree)) or not main.is_utf8
-            if self.has_main_table or (labelled and not self.folders and not self.tables):
-                self.has_main_table, self.tables = True, [main]
+        if main and not self.has_predictions and self._holds_the_labels(main):
+            self.has_main_table, self.tables = True, [main]
+
+    def _holds_the_labels(self, main: Cells) -> bool:
+        """Tells whether labels.csv overrules the rest, or only lists the classes or labels a flat test/."""
+        if not main.is_utf8 or not found_tables.has_labels(main):
+            return not main.is_utf8
+        if not any(start.path == main.path for start in self.tables):
+            return not self.folders and not self.tables
+        if not self.folders or not self.folders.unlabelled:
+            return True
+        locator = Locator(self.top, self.listing)
+        found = locator.candidates(self.top, table.values(main, columns.file_column(main)))
+        flat = {file for images in self.folders.unlabelled.values() for file in images}
+        return not all(file in flat and locator.split_of(file) != "train" for f in found for file in f)
 
     def contents(self) -> Contents:
         tables = [cells.read(start.path) for start in self.tables]

@@ -1,7 +1,6 @@
 """Finds the tables that lie among a folder's images, and decides whether they hold the labels."""
 
 import os
-from collections import Counter
 from collections.abc import Collection
 from pathlib import Path
 
@@ -15,31 +14,32 @@ from hpcnas.data.formats.table import Row
 from hpcnas.data.labels import clean
 from hpcnas.errors import InputError
 
-_MOST_IN_A_FOLDER = 200  # more than this are notes on single images
+# More tables than these are notes on single images.
+_MOST_IN_A_FOLDER = 200
+_MOST_IN_A_CLASS = 2
 
 
 def find(listing: Listing, class_folders: Collection[Path]) -> list[Cells]:
-    """Returns the first lines of each table outside the class folders that names some of the images."""
+    """Returns the first lines of each table that names some of the images and is not a model's output."""
     by_folder: dict[str, list[str]] = {}
     for file in listing.others:
         if file.lower().endswith(cells.SUFFIXES):
             by_folder.setdefault(file.rpartition(os.sep)[0], []).append(file)
     classes = set(class_folders)
-    starts = []
+    paths: list[Path] = []
     for folder, files in by_folder.items():
-        if len(files) <= _MOST_IN_A_FOLDER and classes.isdisjoint((Path(folder), *Path(folder).parents)):
-            # A competition's sample_submission.csv has made-up labels.
-            paths = [path for path in map(Path, files) if "submission" not in path.name.lower()]
-            starts += [
-                start for start in map(start_of, paths) if start and not columns.are_predictions(start)
-            ]
+        if Path(folder) in classes and len(files) <= _MOST_IN_A_CLASS:  # it may be a shard with its table
+            paths += [path for path in map(Path, files) if path.suffix.lower() != ".txt"]
+        elif len(files) <= _MOST_IN_A_FOLDER and classes.isdisjoint((Path(folder), *Path(folder).parents)):
+            paths += map(Path, files)
+    # A competition's sample_submission.csv has made-up labels.
+    starts = [start_of(path) for path in paths if "submission" not in path.name.lower()]
+    named = {s.path: (s, _stems_named(s)) for s in starts if s and not columns.are_predictions(s)}
 
-    unmatched = {start.path: _stems_named(start) for start in starts}
-    for files in listing.images.values():
-        if unmatched:
-            stems = set(map(loose_stem, files))
-            unmatched = {path: named for path, named in unmatched.items() if stems.isdisjoint(named)}
-    return [start for start in starts if start.path not in unmatched]
+    stems: set[str] = set()
+    if named:
+        stems.update(*(map(loose_stem, files) for files in listing.images.values()))
+    return [start for start, wanted in named.values() if not wanted.isdisjoint(stems)]
 
 
 def start_of(path: Path) -> Cells | None:
@@ -52,7 +52,7 @@ def start_of(path: Path) -> Cells | None:
 
 
 def has_labels(found: Cells) -> bool:
-    """A competition's test.csv has no column of labels, or one that is empty or all -1."""
+    """Tells whether a table has labels. A competition's test.csv has no such column, or one of -1."""
     labelled = [table.values(found, index) for index in columns.label_columns(found)]
     return any(set(column) - {"", "-1", "?"} for column in labelled) or bool(columns.one_hot_columns(found))
 
@@ -74,6 +74,8 @@ def rows_of_all(tables: list[Cells], listing: Listing) -> tuple[list[Row], list[
         if split not in SPLITS:
             continue
         more, remarks = table.read_rows(found, locator, split if len(tables) > 1 else "train")
+        if len(tables) == 1 and not columns.candidates("split", found.headings):
+            more = _split_by_folder(more, locator)
         for row in more:
             if (first := labelled_by.setdefault(row.file, row.table)) != row.table:
                 raise InputError(
@@ -100,7 +102,7 @@ def beside_class_folders(
         for file, label in zip(part.images, list(part.labels), strict=True)  # type: ignore[arg-type]
     }
     # GTSRB's tables call the folder 00007 class 7.
-    classes = {_loosely(name): name for name in set(folder_of.values())}
+    classes = {_loosely(name): name for name in sorted(set(folder_of.values()))}
     locator = Locator(listing.top, listing)
     parts, notes = [], []
     for found in tables:
@@ -114,24 +116,31 @@ def beside_class_folders(
                 notes.append(
                     f"The folders are the classes. To use the splits or groups of {name}, give its path."
                 )
-        elif split in ("val", "test") and has_labels(found):
-            rows, remarks = table.read_rows(found, locator, split)
-            rows = [row for row in rows if row.file not in folder_of]
-            labels = {_loosely(row.label) for row in rows}
-            if labels and labels <= classes.keys():
-                rows = [row._replace(label=classes[_loosely(row.label)], group="") for row in rows]
+        elif has_labels(found):
+            rows, remarks = table.read_rows(found, locator, split if split in SPLITS else "test")
+            if split == "train":
+                rows = [row._replace(split=locator.split_of(row.file)) for row in rows]
+            strange = sorted({row.label for row in rows if _loosely(row.label) not in classes})
+            held_out = [row for row in rows if row.split in ("val", "test") and row.file not in folder_of]
+            if strange and any(row.split == "train" for row in rows):
+                raise InputError(
+                    f"The classes in {listing.top} could be the folders {examples(classes.values())}, or "
+                    f"{examples(strange)} as in {found.path}. For the table's, give its path. For the "
+                    "folders', move the table out of the folder."
+                )
+            if strange:
+                notes.append(f"{name} is not used, because no class folders are called {examples(strange)}.")
+            elif held_out:
+                rows = [row._replace(label=classes[_loosely(row.label)], group="") for row in held_out]
                 parts += table.contents(rows, []).parts
                 folder_of |= {row.file: row.label for row in rows}
-                notes += [f"The {split} labels are those of {name}.", *remarks]
-            elif labels:
-                strange = examples(sorted(labels - classes.keys()))
-                notes.append(
-                    f"{name} is not used, because its labels {strange} are not among the class folders."
-                )
+                notes += [f"The {rows[0].split} labels are those of {name}.", *remarks]
     return [part for part in parts if len(part.images)], notes
 
 
 def _refuse_other_labels(found: Cells, folders: list[str | None], top: Path) -> None:
+    """Refuses a table with labels that are not the class folders of its rows, under whatever names."""
+
     def is_the_folder(column: list[str]) -> bool:
         pairs = {(folder, cell) for folder, cell in zip(folders, column, strict=True) if folder and cell}
         return len(pairs) == len({folder for folder, _ in pairs}) == len({cell for _, cell in pairs})
@@ -149,17 +158,26 @@ def _refuse_other_labels(found: Cells, folders: list[str | None], top: Path) -> 
         if all(row.split(",").count("1") == 1 for row in rows):
             rivals += [found.headings[index] for index in one_hot]
     # Folders such as 000/ or site_1/ may be mere parts, and then any column of a few values may be the label.
-    if not rivals and names.is_numbered(classes) and max(map(len, classes)) > 2:
+    could_be_parts = names.is_numbered(classes) and (classes[0].startswith("00") or names.series(classes[0]))
+    if not rivals and len(classes) > 1 and could_be_parts:
         others = {name: table.values(found, index) for index, name in enumerate(found.headings)}
         if not any(is_the_folder(column) for column in others.values() if any(column)):
             few = len(folders) // 3
-            rivals = [name for name, column in others.items() if 1 < len(Counter(column)) <= few]
+            rivals = [name for name, column in others.items() if 1 < len(set(column)) <= few]
     if rivals:
         raise InputError(
             f"The labels in {top} could be the folders {examples(classes)}, or the column '{rivals[0]}' of "
             f"{found.path}, and the two disagree. For the table's, give its path and call that column "
             "'label'. For the folders', move the table out of the folder."
         )
+
+
+def _split_by_folder(rows: list[Row], locator: Locator) -> list[Row]:
+    """Puts the images under val/ and test/ into those splits, if there are others to train on."""
+    splits = [locator.split_of(row.file) for row in rows]
+    if "train" not in splits:
+        return rows
+    return [row._replace(split=s) if s in SPLITS else row for row, s in zip(rows, splits, strict=True)]
 
 
 def _stems_named(start: Cells) -> set[str]:

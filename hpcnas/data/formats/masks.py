@@ -5,6 +5,8 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 
+import numpy as np
+
 from hpcnas.data.files import Tree
 from hpcnas.data.formats import names
 
@@ -26,7 +28,7 @@ def remove(tree: Tree) -> tuple[Tree, list[str]]:
     for folder, files in tree.items():
         if folders and any(folder[:end] in folders for end in range(1, len(folder) + 1)):
             masks += files
-        elif found := _masks_among(files):
+        elif found := _masks_among(files, "".join(folder[-1:])):
             masks += [file for file in files if file in found]
             kept[folder] = [file for file in files if file not in found]
         else:
@@ -34,26 +36,32 @@ def remove(tree: Tree) -> tuple[Tree, list[str]]:
     return kept, masks
 
 
-def stem(file: str) -> str:
+def _stem(file: str) -> str:
     """Returns a file's name in lower case, without its folder and suffix."""
     return file.rpartition(os.sep)[2].rpartition(".")[0].lower()
 
 
-def _masks_among(files: list[str]) -> set[str]:
+def _masks_among(files: list[str], folder: str) -> set[str]:
     """Finds x_mask.png or mask_x.png beside x.png, and a PNG of a few colours beside its JPEG."""
     start = files[0].rindex(os.sep) + 1
     listed = "/".join([file[start:] for file in files]).lower()  # one search is quicker than one a file
     masks = set()
     if any(hint in listed for hint in _HINTS):
-        stems = {file: stem(file) for file in files}
+        stems = {file: _stem(file) for file in files}
         subjects = {file: _without_mask_word(name) for file, name in stems.items()}
         images = {name for file, name in stems.items() if subjects[file] == name}
         images |= {_IMAGE_AFFIX.sub("", name) for name in images}
-        masks = {file for file, subject in subjects.items() if subject != stems[file] and subject in images}
+        named = [file for file in files if subjects[file] != stems[file]]
+        paired = [file for file in named if subjects[file] in images]
+        # Names suffice if most images have a mask, though not in a class such as with_mask.
+        usual = 2 * len(paired) >= len(files) - len(named)
+        if paired and (_look_like_masks(paired) or (usual and not names.mentions_masks(folder))):
+            orphans = [file for file in named if subjects[file] not in images]
+            masks = {*paired, *(orphans if _look_like_masks(orphans) else ())}
     if ".png" in listed and (".jp" in listed or ".tif" in listed):
-        photos = {stem(file): file for file in files if not file.lower().endswith(".png")}
-        twins = [file for file in files if file.lower().endswith(".png") and stem(file) in photos]
-        if _look_like_masks(twins) and not _look_like_masks([photos[stem(file)] for file in twins]):
+        photos = {_stem(file): file for file in files if not file.lower().endswith(".png")}
+        twins = [file for file in files if file.lower().endswith(".png") and _stem(file) in photos]
+        if _look_like_masks(twins) and not _look_like_masks([photos[_stem(file)] for file in twins]):
             masks.update(twins)
     return masks
 
@@ -77,22 +85,24 @@ def _mask_folders(tree: Tree) -> Iterator[tuple[str, ...]]:
             if not names.mentions_masks(child):
                 for file in files:
                     beside.setdefault(_subject(file), []).append((child, file))
-        for child, files in inside.items():
-            if beside and names.mentions_masks(child) and _describes(child, files, beside):
+        suspected = [child for child in inside if names.mentions_masks(child)]
+        # Beside no_mask, the name mask is that of a class.
+        telling = {child for child in suspected if names.is_masks(child) or names.split_word(child)}
+        for child in suspected:
+            if _are_masks(inside[child], beside, by_name=len(telling) == len(suspected)):
                 yield (*parent, child)
 
 
-def _describes(name: str, files: list[str], beside: dict[str, list[tuple[str, str]]]) -> bool:
-    """Tells masks from a class such as with_mask, whose files may be numbered like those of no_mask."""
+def _are_masks(files: list[str], beside: dict[str, list[tuple[str, str]]], by_name: bool) -> bool:
+    """Tells masks from a class such as face_mask, whose files may be numbered like those of face."""
     namesakes = [beside[subject] for subject in map(_subject, files) if subject in beside]
     if 2 * len(namesakes) < len(files):
         return False
     folders = Counter(folder for found in namesakes for folder, _ in found)
-    if all(not folder or names.is_container(folder) or names.plain_split(folder) for folder in folders):
-        if names.is_masks(name) or names.split_word(name):
-            return True
-    elif names.is_masks(name) and len(folders) > 1 and folders.total() == len(namesakes):
-        return True  # it has one file for each image of several classes
+    no_classes = all(not name or names.is_container(name) or names.plain_split(name) for name in folders)
+    one_for_each_image = len(folders) > 1 and folders.total() == len(namesakes)
+    if by_name and (no_classes or one_for_each_image):
+        return True
     return _look_like_masks(files) and not _look_like_masks([found[0][1] for found in namesakes])
 
 
@@ -103,7 +113,7 @@ def _without_mask_word(name: str) -> str:
 
 def _subject(file: str) -> str:
     """Returns what the names of an image and of its mask have in common."""
-    return _IMAGE_AFFIX.sub("", _without_mask_word(stem(file)))
+    return _IMAGE_AFFIX.sub("", _without_mask_word(_stem(file)))
 
 
 def _look_like_masks(files: list[str]) -> bool:
@@ -112,16 +122,15 @@ def _look_like_masks(files: list[str]) -> bool:
 
 
 def _looks_like_a_mask(file: str) -> bool:
-    """A mask has few colours or, if it was saved as a JPEG, is nearly all black and white."""
+    """Tells whether an image has few colours or, as a mask saved as a JPEG, is nearly all black and white."""
     from PIL import Image
 
     try:
         with Image.open(file) as image:
-            if image.mode in ("I", "I;16", "F"):  # converting would clip these
-                return image.convert("I").getcolors(_MOST_MASK_COLOURS) is not None and image.mode != "F"
-            if image.convert("RGB").getcolors(_MOST_MASK_COLOURS):
-                return True
-            counts = image.convert("L").histogram()
+            small = image.resize((64, 64), Image.Resampling.NEAREST)
     except (OSError, ValueError, SyntaxError, Image.DecompressionBombError):
         return False
-    return sum(counts[32:224]) < 0.02 * sum(counts)
+    pixels = np.asarray(small).reshape(64 * 64, -1)
+    if len(np.unique(pixels, axis=0)) <= _MOST_MASK_COLOURS:
+        return True
+    return small.mode in ("L", "RGB") and bool(((pixels > 32) & (pixels < 224)).mean() < 0.02)

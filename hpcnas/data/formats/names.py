@@ -20,7 +20,10 @@ _FILLERS = {*_CONTAINER_WORDS, "set", "split", "photos", "pictures", "to", "for"
 _FOLD_WORDS = {"fold", "folds", "kfold", "cv", "split", "splits", "crossval"}
 _SHARD_WORDS = {"part", "partition", "shard", "batch", "chunk", "subset", "set", "folder", "archive", "vol"}
 _CLASS_WORDS = {"class", "cls", "label", "category", "grade", "digit", "type", "stage", "level"}
-_NUMBER_WORDS = {"one", "two", "three", "four", "five", "st", "nd", "rd", "th", "of"}
+_NUMBER_WORDS = {
+    *("one", "two", "three", "four", "five", "first", "second", "third", "fourth", "fifth"),
+    *("ii", "iii", "iv", "st", "nd", "rd", "th", "of"),
+}
 MASK_WORDS = (
     *("mask", "masks", "seg", "segs", "segmentation", "segmentations", "segmap", "trimap", "trimaps"),
     *("label", "labels", "annotation", "annotations", "annot", "anno", "gt", "groundtruth", "superpixels"),
@@ -64,6 +67,7 @@ def is_container(name: str) -> bool:
 
 
 def mentions_masks(name: str) -> bool:
+    """Tells whether a name has a word for masks, as train_masks and with_mask both do."""
     return not set(words(name)).isdisjoint(MASK_WORDS) or name.lower().endswith("annot")
 
 
@@ -85,10 +89,12 @@ def is_numbered(siblings: Collection[str]) -> bool:
 
 
 def says_class(name: str) -> bool:
+    """Tells whether a name is like class_1 or grade_B."""
     return not _CLASS_WORDS.isdisjoint(series(name) or ())
 
 
 def is_fold(name: str) -> bool:
+    """Tells whether a name is like fold_0, cv3 or split_1."""
     return not _FOLD_WORDS.isdisjoint(series(name) or ())
 
 
