@@ -6,6 +6,8 @@ from PIL import Image
 from hpcnas.data import arrays, values
 from hpcnas.data.preprocessing import Preprocessing
 
+_COMMON_FILLERS = (-99999, -32768, -32767, -9999)
+
 
 def resize(
     pixels: np.ndarray, target: Preprocessing, no_data: float | None = None, factor: float = 1
@@ -55,8 +57,6 @@ def _resize_plane(plane: np.ndarray, height: int, width: int, no_data: float | N
     rest = ordered[ordered != filler]
     # Pillow has only float32, which would round a small signal on a large offset away.
     offset = float(rest[len(rest) // 2]) if len(rest) and rest[0] * rest[-1] > 0 else 0.0
-    if np.can_cast(plane.dtype, np.float32):
-        offset = 0.0
 
     narrowed = []  # a few rows at a time, so that a huge image is never copied whole
     for rows in arrays.chunks(plane):
@@ -78,8 +78,10 @@ def _filler(ordered: np.ndarray) -> float:
     for extreme in ordered[:1].tolist() + ordered[-1:].tolist():
         rest = ordered[ordered != extreme]
         if 0.25 * len(ordered) <= len(rest) <= 0.99 * len(ordered):
-            low, high = float(rest[len(rest) // 10]), float(rest[-1 - len(rest) // 10])
-            if 0 < 8 * (high - low) < min(abs(extreme - low), abs(extreme - high)):
+            low, high = float(rest[len(rest) // 50]), float(rest[-1 - len(rest) // 50])
+            width = high - low or float(rest[-1] - rest[0])
+            gap = min(abs(extreme - low), abs(extreme - high))
+            if 0 < 8 * width < gap or extreme in _COMMON_FILLERS:
                 return extreme
     return np.nan
 

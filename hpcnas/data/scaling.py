@@ -103,7 +103,7 @@ def fit(images: np.ndarray, records: np.ndarray, train: np.ndarray, preprocessin
     pixels, smoothed = _sample(images, train)
     if np.isnan(pixels).all():
         raise InputError("The training images hold only NaN, infinity or their no-data value.")
-    means, stds, tails = zip(*map(_fit_channel, pixels, smoothed), strict=True)
+    means, stds, tails, ranges = zip(*map(_fit_channel, pixels, smoothed), strict=True)
     scaling = Scaling(means, stds, tails)
 
     peaks = records["peak"][train]
@@ -117,7 +117,7 @@ def fit(images: np.ndarray, records: np.ndarray, train: np.ndarray, preprocessin
             scaling = plain
     else:
         dimmest = float(peaks[peaks > 0].min()) if peaks.any() else 0.0
-        levels, (low, high) = records["level"][train], scaling.linear_range()
+        levels, (low, high) = records["level"][train], np.transpose(ranges)
         low, high = np.fmin(low, np.fmin.reduce(levels)), np.fmax(high, np.fmax.reduce(levels))
     trained_on = values.ValueRange(tuple(low.tolist()), tuple(high.tolist()), dimmest)
     return Fitted(replace(preprocessing, training_range=trained_on), scaling, ())
@@ -149,26 +149,27 @@ def _sample(images: np.ndarray, train: np.ndarray) -> tuple[np.ndarray, np.ndarr
     return pixels, np.where(np.isnan(pixels), np.nan, median)
 
 
-def _fit_channel(pixels: np.ndarray, smoothed: np.ndarray) -> tuple[float, float, Tails]:
-    """Returns the mean, standard deviation and tails of a channel [images, pixels], ignoring outliers."""
+def _fit_channel(pixels: np.ndarray, smoothed: np.ndarray) -> tuple[float, float, Tails, tuple[float, float]]:
+    """Returns the mean, deviation, tails and range of a channel [images, pixels], ignoring outliers."""
     known = pixels[~np.isnan(pixels)]
     levels = np.unique(known)
     if len(levels) < 2:
         level = float(levels[0]) if len(levels) else 0.0
-        return level, abs(level) or 1.0, Tails(-1.0, 1.0)
+        std = abs(level) or 1.0
+        return level, std, Tails(-1.0, 1.0), (level - std, level + std)
 
     usual = _usual_pixels(pixels, smoothed)
     lowest, highest = _widened(_usual_range(usual), 2, levels)
     inliers = known[(known >= lowest) & (known <= highest)]
     # A bright object is no outlier, but neither may it leave the rest of the image without contrast.
-    quartiles = np.quantile(usual[~np.isnan(usual)], [0.25, 0.75], method="nearest")
-    bounded = inliers.clip(*_widened(quartiles, 30, levels))
+    bounded = inliers.clip(*_widened(_quartiles(usual[(usual >= lowest) & (usual <= highest)]), 30, levels))
     mean, std = float(bounded.mean()), float(bounded.std()) or float(highest - lowest)
 
     lower = min(-1.0, max(float(inliers.min() - mean) / std, -_LONGEST_LINEAR))
     upper = max(1.0, min(float(inliers.max() - mean) / std, _LONGEST_LINEAR))
     below, above = (mean - known[known < lowest]) / std + lower, (known[known > highest] - mean) / std - upper
-    return mean, std, Tails(lower, upper, _softness(below, len(known)), _softness(above, len(known)))
+    tails = Tails(lower, upper, _softness(below, len(known)), _softness(above, len(known)))
+    return mean, std, tails, (inliers.min(), inliers.max()) if np.ptp(inliers) else (mean - std, mean + std)
 
 
 def _usual_pixels(pixels: np.ndarray, smoothed: np.ndarray) -> np.ndarray:
@@ -189,6 +190,14 @@ def _usual_range(usual: np.ndarray) -> np.ndarray:
     rows = np.flatnonzero(counts)
     lows, highs = (ordered[rows, np.rint(share * (counts[rows] - 1)).astype(int)] for share in (0.02, 0.98))
     return np.array([np.quantile(lows, 0.1, method="nearest"), np.quantile(highs, 0.9, method="nearest")])
+
+
+def _quartiles(pixels: np.ndarray) -> np.ndarray:
+    """Returns the first and third quartile, apart from a flat background that would fill both."""
+    levels, counts = np.unique(pixels, return_counts=True)
+    if len(levels) > 1 and counts.max() > len(pixels) / 4:
+        pixels = pixels[pixels != levels[counts.argmax()]]
+    return np.quantile(pixels, [0.25, 0.75], method="nearest")
 
 
 def _widened(interval: np.ndarray, widths: float, levels: np.ndarray) -> tuple[float, float]:

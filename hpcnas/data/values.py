@@ -12,6 +12,7 @@ MISSING_FROM = 9e36
 _MEASURED_PIXELS = 1024  # of each image
 _FEW = 0.02  # the share of an image's pixels that may be outliers
 _MARGIN = 3  # how far new images may lie outside the training range, in widths of that range
+_DIMMER = 1.5  # an image is suspect only if the dimmest training image is this much brighter
 
 STORED_TYPES = ("uint8", "float32", "float64")
 
@@ -106,7 +107,8 @@ class ValueRange:
             return {}
         outside, peak = self.outside(images), brightness(images).peak
         wrong = np.asarray(outside.any(-1))
-        for index in np.flatnonzero((peak > 0) & (peak <= 255) & ((peak <= 4) | (4 * peak < self.dimmest))):
+        suspect = (peak > 0) & ((peak <= 8) | (_DIMMER * peak < self.dimmest))
+        for index in np.flatnonzero(suspect):
             wrong[index] |= self._fills_another_scale(images[index], peak[index])
         return {
             int(index): self.mismatch(
@@ -127,13 +129,16 @@ class ValueRange:
         )
 
     def _fills_another_scale(self, image: np.ndarray, peak: float) -> bool:
-        """Tells an image in 8 bits, from 0 to 1 or standardised from one that is only dark."""
-        sample = as_floats(some_pixels(image[None]))
-        if not (np.abs(sample - np.rint(sample)) > 0).any():
-            return peak >= 64
-        negative = sample[(sample < -0.25) & (sample > -4)]
-        standardised = peak <= 4 and negative.size > 0.1 * sample.size and len(np.unique(negative)) > 2
-        return (peak <= 1.5 and self.dimmest > 8) or (standardised and min(self.low) > -0.01)
+        """Tells an image in 8 bits, from 0 to 1, standardised or divided twice from one that is only dark."""
+        sample, top = as_floats(some_pixels(image[None])), max(self.high)
+        fractional = np.abs(sample - np.rint(sample)) > 0
+        if not fractional.any():
+            return peak >= 64 and np.nanmax(sample) <= 255 and top > 4 * 255
+        negative = (sample < -0.25) & (sample > -4)
+        standardised = peak <= 8 and negative.mean() > 0.1 and (negative & fractional).any()
+        unit = peak <= 1.5 and top > 8 and _DIMMER * peak < self.dimmest
+        faint = 200 * np.nanmax(sample) < top and 20 * peak < self.dimmest
+        return unit or faint or (standardised and min(self.low) > -0.01)
 
     def _bounds(self) -> tuple[np.ndarray, np.ndarray]:
         margin = _MARGIN * np.subtract(self.high, self.low)
