@@ -43,7 +43,7 @@ class _Post:
         return arrived
 
     def close(self) -> None:
-        """Waits until all that was sent has left, and frees the communicator, of which MPI has only so many."""
+        """Waits until all that was sent has left, and frees the communicator."""
         MPI.Request.Waitall(self._unfinished)
         self._ranks.Free()
 

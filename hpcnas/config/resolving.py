@@ -26,7 +26,7 @@ _NAMES_OF_CODE = ("strategy", "space", "trainer")
 
 
 class CodeNotNamed(InputError):
-    """A run needs code that the command did not name. `finished` is the run, if nothing more was asked of it."""
+    """A run needs code that the command did not name. `finished` is the run, if it has nothing to do."""
 
     def __init__(self, message: str, finished: Run | None) -> None:
         super().__init__(message)
@@ -68,7 +68,7 @@ def with_default_budget(settings: Settings) -> Settings:
 
 
 def _check_code_is_named(path: Path, earlier: RunInfo, given: dict[str, Any]) -> None:
-    """Anyone may have written a run's folder, so what it names is never imported unless the user names it too."""
+    """Refuses code that only a run's folder names, since anyone may have written that folder."""
     code = {name: value for name in _NAMES_OF_CODE if (value := earlier.settings.get(name))}
     flags = [
         f"{flag(name)} {shlex.quote(value)}"

@@ -1,4 +1,4 @@
-"""Everything that a user can set, grouped by who needs it. Flags, config files and run.json use these names."""
+"""All that a user can set, grouped by who needs it. Flags, config files and run.json use these names."""
 
 from dataclasses import replace
 from typing import TYPE_CHECKING, Annotated, Any, Literal

@@ -75,7 +75,7 @@ class Coordinator:
         return tuple(map(len, placement.pools(self.workers.values())))
 
     def start(self, setup: Setup, meanwhile: Callable[[], None]) -> None:
-        """Starts the workers and waits for them. Those that are much later than the first join in when they can."""
+        """Starts the workers and waits for them. Those much later than the first join in when they can."""
         ranks = self._pool.start(setup)
         meanwhile()
         self._last_heard = dict.fromkeys(ranks, self.now() + setup.hang_s)

@@ -27,7 +27,7 @@ class Assignment:
 
 
 class Phase(ABC):
-    """A stage of a run. It ends when it has no job for a free worker, and none is running that it waits for."""
+    """A stage of a run, which ends when it has no job left to hand out and none to wait for."""
 
     devices_each = 0  # that a job has to itself; with 0 it has one slot of a device
     wait_until = math.inf  # on the run's clock

@@ -17,6 +17,6 @@ def pools(workers: Iterable[Ready]) -> list[list[Ready]]:
 
 
 def groups(workers: Iterable[Ready], size: int) -> list[list[Ready]]:
-    """Cuts the pools into groups of up to `size` devices, the fullest first. A group's first device leads it."""
+    """Cuts the pools into groups of up to `size` devices, the fullest first. Its first leads a group."""
     found = [pool[start : start + size] for pool in pools(workers) for start in range(0, len(pool), size)]
     return sorted(found, key=len, reverse=True)

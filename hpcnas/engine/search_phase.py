@@ -21,7 +21,7 @@ _LEAST_WAITING = 32
 
 
 class SearchPhase(Phase):
-    """It keeps the weights of candidates that may train on, and those of the fittest, in case it is the best."""
+    """Hands out candidates, and keeps the weights of the fittest and of those that may train on."""
 
     def __init__(
         self, coordinator: Coordinator, strategy: Strategy, job: CandidateJob, plan: Plan, halving_factor: int

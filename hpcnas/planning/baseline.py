@@ -21,7 +21,7 @@ _EQUAL = math.log(1.15)  # FLOPs within this ratio count as equal
 
 
 def baseline_like(flops: int, space: Space, learning: Learning) -> Architecture | None:
-    """Returns a chain of convolutions with about that many FLOPs, within the limits on parameters and layers."""
+    """Returns a chain of convolutions with about that many FLOPs, within the space's other limits."""
     nearest = []
     for design in _DESIGNS:
         gaps = {}

@@ -13,5 +13,5 @@ class Plan:
     choices: dict[str, list] | None = None
     """The learning settings that suit the data and the budget. The user's own choices replace them."""
     safe: dict[str, float] | None = None
-    """For each augmentation among the choices that might change labels, the strongest that is known not to."""
+    """For each chosen augmentation that might change labels, the strongest that is known not to."""
     expected_epochs: float | None = None  # of a finalist

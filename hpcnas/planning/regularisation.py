@@ -1,4 +1,4 @@
-"""Chooses the learning rates, weight decays and augmentation that suit the data and the full training's length.
+"""Chooses learning rates, weight decays and augmentation to suit the data and the full training's length.
 
 A short trial sees what regularisation costs, but not what it gains, so the search chooses only among these.
 """

@@ -90,7 +90,7 @@ class Sizing:
         return max(share * left_s, policy.least_rounds * candidate_s, asked_s)
 
     def _rungs(self, steps_a_device: float, final_epochs: float) -> tuple[int, int]:
-        """Returns the first rung's steps and the rungs. A longer search gets more candidates, and longer ones."""
+        """Returns the first rung's steps and the rungs. A longer search gets more and longer candidates."""
         problem, policy, recipe, devices = self._problem, self._policy, self._recipe, self._allocation.devices
         factor, least = policy.halving_factor, policy.least_steps
         in_all = policy.training_share * steps_a_device * devices / recipe.folds

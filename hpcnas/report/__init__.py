@@ -12,7 +12,7 @@ _PAGE = "report.html"
 
 
 def write_report(folders: Sequence[Path], out: Path | None = None) -> Path:
-    """Writes one run's report, by default into its own folder, or a comparison of several into `comparison`."""
+    """Writes one run's report, by default into its folder, or a comparison of several into `comparison`."""
     from hpcnas.report.comparison import comparison_files
     from hpcnas.report.one_run import report_files
 
@@ -27,7 +27,8 @@ def write_report(folders: Sequence[Path], out: Path | None = None) -> Path:
             runs[0].recognise_own_files()
         if theirs := users_files(out, files):
             raise InputError(
-                f"{theirs[0]} would be overwritten, and is not as hpcnas wrote it: move it, or choose another --out"
+                f"{theirs[0]} would be overwritten, and is not as hpcnas wrote it: "
+                "move it, or choose another --out"
             )
         write_owned(out, files)
     except OSError as error:

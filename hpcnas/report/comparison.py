@@ -109,11 +109,11 @@ def _machines(runs: list[Run]) -> list[tuple[Hardware, dict[str, str]]]:
 
 def _cautions(groups: Groups, runs: list[Run]) -> Iterator[str]:
     if len(metrics := dict.fromkeys(TITLES[run.info.metric] for run in runs)) > 1:
-        yield f"The runs optimised different metrics ({', '.join(metrics)}), so they are compared by accuracy."
+        yield f"The runs optimised different metrics ({', '.join(metrics)}), and are compared by accuracy."
     if len({run.info.data.fingerprint for run in runs}) > 1:
         yield "The runs differ in their images or splits, so their scores are not of the same images."
     if any((winner := winner_of(run.history)) and winner.test and winner.test.leaked for run in runs):
-        yield "Some test images have copies in other splits. Each run's summary.csv has its score without them."
+        yield "Some test images have copies in other splits. Each summary.csv has the score without them."
     epochs = [good[0].epochs for run in runs if (good := run.history.first_rung())]
     if len(set(epochs)) > 1:
         yield (

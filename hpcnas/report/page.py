@@ -19,7 +19,8 @@ Drawings = dict[str, Callable[[], Figure]]
 
 def page_files(template: str, drawings: Drawings, **content: Any) -> dict[str, bytes]:
     """Returns report.html and each figure's PNG and PDF, by their paths in the report's folder."""
-    files, figures = {}, {}
+    files: dict[str, bytes] = {}
+    figures = {}
     with matplotlib.style.context(["default", STYLE]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")  # the page's tables have every name as text
         for name, draw in drawings.items():

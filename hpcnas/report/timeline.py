@@ -35,7 +35,7 @@ class Span(NamedTuple):
 
 
 def spans_of(history: History) -> list[Span]:
-    """Returns what each slot did when. Scoring counts as training, and a trial without a result ends with its job."""
+    """Returns what each slot did when. Scoring counts as training; an unfinished trial ends with its job."""
     orders = [order for purpose in get_args(Purpose) for order in history.begun(purpose)]
     held = [(order, rank) for order in orders for rank in (order.rank, *order.lenders)]
     spans: list[Span] = []

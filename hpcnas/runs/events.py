@@ -169,6 +169,7 @@ class Done:
     event: Literal["done"] = "done"
     at_s: float
     winner: int
+    training: Trial | None = None  # a copy, so that no one damaged line makes the saved model unknown
 
 
 Event = (

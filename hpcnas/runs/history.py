@@ -46,8 +46,11 @@ class History:
                 self.searched = event
             case events.Finalists():
                 self.finalists += event.entries
-            case events.Done(winner=winner) if winner in self.finished("final"):
-                self.done, self.winner = True, winner
+            case events.Done(winner=winner, training=copy):
+                if training := self.finished("final").get(winner, copy):
+                    self.running("final").pop(winner, None)
+                    self.finished("final")[winner] = training
+                    self.done, self.winner = True, winner
 
     @property
     def plan(self) -> Plan | None:

@@ -63,7 +63,7 @@ def _parse(line: bytes) -> Event:
 
 def _content(value: Any) -> dict[str, Any]:
     """Returns a dataclass's fields, the event's kind first, less those that are empty by default and now."""
-    own, optional = vars(value), _empty_by_default(type(value))
+    own, optional = vars(value), _empty_by_default(value.__class__)
     kept = {name: own[name] for name in own if name not in optional or own[name] not in (None, ())}
     return {"event": own["event"]} | kept if "event" in own else kept
 

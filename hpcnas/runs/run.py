@@ -13,6 +13,7 @@ from hpcnas.runs.events import Dispatch, Event, Result, Trial
 from hpcnas.runs.history import History
 from hpcnas.runs.info import RunInfo, read_info
 from hpcnas.runs.lock import RunLock
+from hpcnas.runs.ranking import best_first
 
 _JOURNAL = "journal.jsonl"
 _FIGURES = ("progress", "pareto", "architecture", "learning-curve", "confusion", "timeline")
@@ -50,6 +51,27 @@ class Run:
             (trial for trial in fittest_first if self.weights_of(trial.trial, "search") in kept), None
         )
 
+    def saved_winner(self) -> Trial | None:
+        """Returns the full training that `best/` holds, even if the journal's line about it is lost."""
+        history, best = self.history, self.path / "best"
+        if not all((best / name).is_file() for name in (saved_model.CARD, saved_model.WEIGHTS)):
+            return None
+        try:
+            saved = saved_model.read_card(best).architecture
+        except InputError:
+            return None
+        named = history.finished("final").get(history.winner) if history.winner is not None else None
+        if named and named.architecture == saved:
+            return named
+        pruned = (final for final in history.succeeded("final") if not self.weights_of(final.trial).exists())
+        return next((final for final in best_first(pruned) if final.architecture == saved), None)
+
+    def has_weights_of(self, final: Trial) -> bool:
+        """Says whether a full training succeeded, and its weights are still on disk."""
+        return final.status == "ok" and (
+            self.weights_of(final.trial).exists() or final is self.saved_winner()
+        )
+
     def recognise_own_files(self) -> None:
         """Gives a folder of format 1, or a copy that lacks the hidden files, a manifest."""
         ownership.adopt(self.path, _FILES if self.info.data.format > 1 else _FORMAT_1_FILES)
@@ -69,7 +91,7 @@ class LiveRun(Run):
     """The run of the one job that holds the folder's lock. Every write first checks that it still does."""
 
     def __init__(self, path: Path, info: RunInfo, lock: RunLock, say: Callable[[str], None]) -> None:
-        """Opens the run, or begins it with `info`. An existing run.json stays, since the job may do nothing."""
+        """Opens the run, or begins it with `info`. An existing run.json is left as it is."""
         self.lock, self._say = lock, say
         if read_info(path) is None:
             write_atomically(path / "run.json", info.to_bytes())
@@ -122,7 +144,8 @@ class LiveRun(Run):
     def prune(self) -> None:
         """Deletes this run's weights and checkpoints, which only take up room once the winner is saved."""
         self.lock.check()
-        own = rf"\.?{re.escape(self.info.id)}(search|final|start)-\d+\.(safetensors|checkpoint)(\.\d+\.partial)?"
+        stem = rf"{re.escape(self.info.id)}(search|final|start)-\d+"
+        own = rf"\.?{stem}\.(safetensors|checkpoint)(\.\d+\.partial)?"
         for file in self._weights.glob("*"):
             if re.fullmatch(own, file.name):
                 file.unlink(missing_ok=True)

@@ -123,7 +123,8 @@ def _network_lines(run: Run, row: SummaryRow) -> list[str]:
     if len(tested := [100 * score for score in seeds if score is not None]) > 1:
         return [
             *lines,
-            f"  test {TITLES[metric]} over {len(tested)} seeds, in percent: mean {statistics.mean(tested):.2f}, "
+            f"  test {TITLES[metric]} over {len(tested)} seeds, in percent: "
+            f"mean {statistics.mean(tested):.2f}, "
             f"std {statistics.stdev(tested):.2f}, min {min(tested):.2f}, max {max(tested):.2f}",
         ]
     scores = {"validation accuracy": final.accuracy, "test accuracy": row.test_accuracy}

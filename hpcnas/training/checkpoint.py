@@ -35,7 +35,7 @@ def store(path: Path, learner: Learner, position: Position) -> None:
 
 
 def restore(path: Path, learner: Learner, batch: int) -> Position:
-    """Loads a checkpoint into the learner. If it is absent, damaged or another device's, training starts over."""
+    """Loads a checkpoint. If it is absent, damaged or of another kind of device, training starts over."""
     own, structure = jax.tree.flatten(learner.state)
     try:
         arrays = load_file(path)

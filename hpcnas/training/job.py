@@ -60,7 +60,7 @@ class CandidateJob(TrainingJob):
 
 @dataclass(frozen=True, kw_only=True)
 class FullJob(TrainingJob):
-    """Trains a network fully, with checkpoints. Its schedule speeds up so that it is scored by the deadline."""
+    """Trains a network fully, with checkpoints. Its schedule speeds up to meet the deadline."""
 
     purpose = "final"
 

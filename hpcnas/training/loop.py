@@ -192,7 +192,7 @@ class _Work:
     def _train(
         self, job: TrainingJob, train: np.ndarray, val: np.ndarray
     ) -> tuple[checkpoint.Position, float]:
-        """Takes steps until the schedule ends, which it does by the steps or by the clock, whichever is first."""
+        """Takes steps until the schedule ends, by the steps or by the clock, whichever is first."""
         learner, recipe, at_once = self.learner, self.recipe, self.trainer.backend.steps_a_call
         saved = checkpoint.beside(job.save_to) if isinstance(job, FullJob) and job.save_to else None
         position = checkpoint.restore(saved, learner, recipe.batch) if saved else checkpoint.Position()
@@ -233,7 +233,7 @@ class _Work:
                 last_saved = now
 
     def _glance(self, val: np.ndarray) -> tuple[float | None, float]:
-        """Returns the accuracy on a sample, and the seconds that all validation and test images would take."""
+        """Returns the accuracy on a sample, and the seconds to score all validation and test images."""
         weights, sample = self.learner.weights(), self.data.sample(val, _CURVE_IMAGES)
         began = time.monotonic()
         accuracy = self.scorer.validate(weights, sample).accuracy

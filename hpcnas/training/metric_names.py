@@ -25,7 +25,7 @@ class Precision(NamedTuple):
 
     @classmethod
     def of(cls, metric: Metric, class_counts: Iterable[int]) -> "Precision":
-        """Takes the images of each class. A mean over classes is only as precise as its rare classes allow."""
+        """Takes each class's count of images. A mean over classes is as imprecise as its rare ones."""
         counts = [int(count) for count in class_counts if count]
         if metric == "accuracy" or not counts:
             return cls(sum(counts))

@@ -43,7 +43,7 @@ class Recipe:
         return max(1, math.ceil(epochs * images / self.batch))
 
     def full_epochs(self, images: int) -> float:
-        """Returns a full training's epochs without a time budget. Few images need more, to make enough steps."""
+        """Returns a full training's epochs without a time budget. Few images need more of them."""
         return self.epochs or max(_USUAL_EPOCHS, _LEAST_FULL_STEPS * self.batch / images)
 
     def learning_rate(self, progress: float, steps: int) -> float:

@@ -44,7 +44,7 @@ def _clearly_positive(values: np.ndarray) -> bool:
 
 
 def _tells_all_classes_apart(labels: np.ndarray, logits: np.ndarray) -> bool:
-    """Says whether, for all classes a and b, logit a less logit b is clearly higher on images of a than of b."""
+    """Says whether, for all classes a and b, logit a less logit b is clearly higher on a than on b."""
     counts = np.bincount(labels, minlength=logits.shape[1])
     if counts.min() < 2:
         return False

@@ -26,7 +26,7 @@ def start_run(
     display: Display,
     source: Source | None = None,
 ) -> Run:
-    """Starts or continues a run, and reports on it. Without a pool of ranks, its workers are local processes."""
+    """Starts or continues a run, and reports on it. Without a pool, its workers are local processes."""
     given, tuning = import_user_code(given), None
     if command == "train" and _is_a_folder(given["architecture"]):
         tuning = FineTuning(given.pop("architecture"))

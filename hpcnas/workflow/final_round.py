@@ -5,7 +5,7 @@ from hpcnas.engine.full_trainings import FullTrainings
 from hpcnas.planning.final_round import FinalRound
 from hpcnas.planning.policy import Policy
 from hpcnas.runs.events import Entry, Finalists
-from hpcnas.runs.history import History
+from hpcnas.runs.run import Run
 from hpcnas.training.job import FullJob
 from hpcnas.workflow.finalists import FinalistChooser
 
@@ -23,7 +23,7 @@ def train_finalists(
 
     def choose_unless_one_is_left() -> list[Entry]:
         nonlocal attempts
-        if attempts == _ATTEMPTS or not _all_failed(history):
+        if attempts == _ATTEMPTS or not _all_failed(run):
             return []
         attempts += 1
         entries = chooser.choose(final_round.parallel)
@@ -37,8 +37,9 @@ def train_finalists(
     )
 
 
-def _all_failed(history: History) -> bool:
+def _all_failed(run: Run) -> bool:
+    history = run.history
     finals = (
         history.finished("final").get(entry.trial) for entry in history.finalists if entry.role == "finalist"
     )
-    return all(final and final.status != "ok" for final in finals)
+    return all(final and not run.has_weights_of(final) for final in finals)

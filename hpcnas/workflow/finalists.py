@@ -87,7 +87,7 @@ class FinalistChooser:
             ranked.setdefault(trial.architecture, trial.trial)
         ranked.setdefault(self.last_resort, None)
         finals = (history.finished("final").get(entry.trial) for entry in history.finalists)
-        tried = {final.architecture: final.status for final in finals if final}
+        tried = {final.architecture: final.status for final in finals if final and final.status != "ok"}
         usable = (network for network in ranked if tried.get(network) != "diverged")
         return {network: ranked[network] for network in sorted(usable, key=tried.__contains__)}
 
@@ -97,7 +97,7 @@ class FinalistChooser:
         return [replace(best, role="ablation", architecture=plain)] if plain != best.architecture else []
 
     def _baselines(self, best: Entry, parallel: int) -> list[Entry]:
-        """Returns the baseline's entries. Where its text is silent, it learns as the search's first networks did."""
+        """Returns the baseline's entries. By default it learns as the search's first networks did."""
         learning = self.space.canonical(Architecture(())).learning
         network = None
         if self.named_baseline:

@@ -9,6 +9,7 @@ import numpy as np
 from safetensors.numpy import save
 
 from hpcnas.architecture import Architecture
+from hpcnas.atomic import write_atomically
 from hpcnas.config.settings import Settings, validate
 from hpcnas.data import Dataset, cache, store
 from hpcnas.data.contents import SPLITS
@@ -60,9 +61,8 @@ class FineTuning:
             )
         # Every rank reads the record, and only the cache is sure to be visible to them all.
         name = saved_model.TRAINED_ON
-        entry = cache.entry(
-            "trained-on", [hashlib.sha256(record).digest()], lambda to: (to / name).write_bytes(record)
-        )
+        digest = hashlib.sha256(record).digest()
+        entry = cache.entry("trained-on", [digest], lambda folder: write_atomically(folder / name, record))
         return load_data(settings, trained_on=entry / name)
 
     def start_weights(self, data: Dataset) -> bytes:
@@ -79,7 +79,7 @@ class FineTuning:
         return save({name: np.ascontiguousarray(array) for name, array in weights.items()})
 
     def _record_of_training(self) -> bytes | None:
-        """Reads the model's record. For a model of format 1, it is made from its run's data, if that is at hand."""
+        """Reads the model's record. For format 1, it is made from the run's data, if that is at hand."""
         if (self._folder / saved_model.TRAINED_ON).is_file():
             return (self._folder / saved_model.TRAINED_ON).read_bytes()
         run = next((folder for folder in self._folder.parents[:2] if read_info(folder)), None)

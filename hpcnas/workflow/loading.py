@@ -21,7 +21,7 @@ def load_data(settings: Settings, source: Source | None = None, trained_on: Path
 
     A continued run gets them as the release that began it did.
     """
-    options = replace(settings.data_options(), trained_on=trained_on and str(trained_on.absolute()))
+    options = replace(settings.data_options(), trained_on=str(trained_on.absolute()) if trained_on else None)
     if earlier := settings.out and read_info(Path(settings.out)):
         options = replace(options, format=earlier.data.format)
     dataset = source(options) if source else data.prepare(settings.data, options)

@@ -21,7 +21,7 @@ _GPU_START_S = 20.0  # to import JAX and probe; a guess
 
 
 def preview(settings: Settings, gpu: str | None, launched: float) -> str:
-    """Plans for a named kind of GPU from an estimate, or else for devices like this machine's from a probe."""
+    """Plans for a named kind of GPU from an estimate, or else for this machine's kind from a probe."""
     speed = estimates.gpu_speed(gpu, settings.full_recipe().batch) if gpu else None
     data = load_data(settings)
     problem, _ = pose_problem(settings, data)
@@ -33,7 +33,7 @@ def preview(settings: Settings, gpu: str | None, launched: float) -> str:
         plan = make_plan(problem, allocation, Measurements(speed), POLICY)
         device = str(gpu).upper()
         basis = (
-            "This is an estimate: nothing was measured, and the speed is worked out from the card's peak rate. "
+            "This is an estimate: nothing was measured, and the speed follows from the card's peak rate. "
             "A real run probes its GPUs, and which augmentation keeps the labels."
         )
     else:

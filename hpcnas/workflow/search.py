@@ -37,7 +37,7 @@ POLICY = Policy()
 
 
 def pose_problem(settings: Settings, data: Dataset) -> tuple[Problem, Architecture]:
-    """Returns what the planner needs to know, and one network that fits. Raises if the settings allow none."""
+    """Returns what the planner needs to know and one network that fits, or raises if none does."""
     recipe = replace(recipe_for(settings, data), train_on_val=False)
     space_type = spaces.resolve(str(settings.space))
     if settings.choices and not space_type.takes_choices:

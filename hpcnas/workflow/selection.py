@@ -46,13 +46,13 @@ def conclude(opened: OpenRun, limits: Limits = Limits(), saves_front: bool = Fal
             _save(opened, final, f"front/final-{final.trial}")
             tested.append(final)
     _test(opened, {final.trial: run.weights_of(final.trial) for final in tested})
-    run.record(Done(at_s=opened.coordinator.now(), winner=winner.trial))
+    run.record(Done(at_s=opened.coordinator.now(), winner=winner.trial, training=winner))
     run.write_tables()
     run.prune()
 
 
 def revisit(opened: OpenRun) -> None:
-    """Handles a finished run that gets no more budget. If its winner's test had failed, that is tried again."""
+    """Handles a finished run that gets no more budget. A failed test of its winner is tried again."""
     run, history = opened.coordinator.run, opened.coordinator.run.history
     assert history.winner is not None
     more = "--time or --trials" if run.info.command == "search" else "--seeds"
@@ -67,7 +67,7 @@ def revisit(opened: OpenRun) -> None:
 
 
 def _choose_winner(opened: OpenRun, fresh: list[Trial], limits: Limits) -> Trial:
-    """Returns the best of everything that has been trained: an earlier budget's winner and the search's too."""
+    """Returns the best of all that has been trained, among it the candidates and an earlier winner."""
     run, history = opened.coordinator.run, opened.coordinator.run.history
     precision = validation_precision(opened.data, opened.recipe.metric)
     contenders = [
@@ -75,8 +75,8 @@ def _choose_winner(opened: OpenRun, fresh: list[Trial], limits: Limits) -> Trial
         for final in fresh
         if final.role != "ablation" and (final.role != "baseline" or _is_within(final, limits))
     ]
-    if history.winner is not None and (run.path / "best" / saved_model.WEIGHTS).exists():
-        contenders.append(history.finished("final")[history.winner])
+    if saved := run.saved_winner():
+        contenders.append(saved)
     winner = next(iter(best_first(contenders)), None)
     for ablation in (final for final in fresh if final.role == "ablation"):
         if not winner or precision.is_ahead(ablation.score, winner.score, _ABLATION_LEAD):

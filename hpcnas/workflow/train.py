@@ -14,7 +14,6 @@ from hpcnas.errors import InputError
 from hpcnas.planning.final_round import FinalRound
 from hpcnas.planning.policy import Policy
 from hpcnas.runs.events import Budget, Entry
-from hpcnas.runs.history import History
 from hpcnas.runs.run import LiveRun
 from hpcnas.training.job import FullJob
 from hpcnas.workflow.opening import open_run, task_of
@@ -31,7 +30,7 @@ def run_training(
     parse(settings.architecture or "").cost(task_of(data))  # raises if it does not fit these images
     with open_run("train", settings, data, pool, display) as opened:
         coordinator, run, history = opened.coordinator, opened.coordinator.run, opened.coordinator.run.history
-        entries = _entries(history, settings)
+        entries = _entries(run, settings)
         if history.done and all(entry.trial in history.finished("final") for entry in entries):
             revisit(opened)
             return run
@@ -61,11 +60,14 @@ def run_training(
         return run
 
 
-def _entries(history: History, settings: Settings) -> list[Entry]:
+def _entries(run: LiveRun, settings: Settings) -> list[Entry]:
     """Returns an entry for each seed. One that failed, or whose weights are lost, gets a new number."""
-    begun = {
-        order.seed: order.trial for order in (*history.succeeded("final"), *history.running("final").values())
-    }
+    history = run.history
+    tested = {test.trial for test in history.succeeded("test")}
+    kept = (
+        final for final in history.succeeded("final") if final.trial in tested or run.has_weights_of(final)
+    )
+    begun = {order.seed: order.trial for order in (*kept, *history.running("final").values())}
     numbers = count(history.next_number("final"))
     return [
         Entry(

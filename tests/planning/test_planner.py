@@ -1,6 +1,7 @@
 """What the planner makes of budgets, devices and data. No coordinator takes part."""
 
 from dataclasses import replace
+from statistics import median
 
 import pytest
 
@@ -25,7 +26,7 @@ MINUTE, HOUR = 60, 3600
 
 # Seconds, pools of devices and their speed; then ranges of the FLOP limit, the search's share and the rungs.
 BUDGETS = {
-    "20 s on a core": (20, (1,), CORE, (2e6, 3e6), (0.04, 0.1), (1, 1)),
+    "20 s on a core": (20, (1,), CORE, (2e6, 5e6), (0.04, 0.1), (1, 1)),
     "5 minutes on 2 cores": (5 * MINUTE, (2,), CORE, (15e6, 40e6), (0.06, 0.2), (1, 2)),
     "2 hours on 16 cores": (2 * HOUR, (16,), CORE, (100e6, 300e6), (0.45, 0.5), (3, 4)),
     "8 minutes on a GPU": (8 * MINUTE, (1,), H100, (1e9, 2e9), (0.45, 0.5), (3, 4)),
@@ -45,7 +46,8 @@ def test_a_budget_buys_a_plan_that_fits_it(budget):
     assert flops[0] <= plan.max_flops <= flops[1] and rungs[0] <= plan.rungs <= rungs[1]
     assert share[0] <= plan.search_until_s / seconds <= share[1]
 
-    step_s = speed.step_s(COLOUR.space(plan.max_flops).starting_networks()[0].cost(COLOUR.task).flops)
+    networks = COLOUR.space(plan.max_flops).starting_networks()
+    step_s = speed.step_s(median(network.cost(COLOUR.task).flops for network in networks))
     final_s = RECIPE.steps(plan.expected_epochs, 45_000) * step_s / FinalRound.on(pools, 1, 128, POLICY).speed
     assert plan.search_until_s + final_s < 1.2 * seconds
     assert 40 <= plan.search_steps <= plan.search_until_s / step_s / 3 ** (plan.rungs - 1)

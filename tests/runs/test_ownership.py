@@ -18,7 +18,7 @@ from hpcnas.errors import InputError, Stopped, UserError
 from hpcnas.report import write_closing_report, write_report
 from hpcnas.runs.run import Run
 from hpcnas.runs.summary import summarise
-from hpcnas.training.job import FullJob
+from hpcnas.training.job import FullJob, ScoringJob
 from hpcnas.workflow.entry import start_run
 from tests.launching import rows
 from tests.simulating import modelled, stopping_after
@@ -151,6 +151,20 @@ def test_a_run_continues_whichever_line_of_its_journal_is_deleted(search, tmp_pa
             winner = rows(out / "summary.csv")[0]
             assert (out / "best/weights.safetensors").read_text() == winner["architecture"], line
             assert winner["role"] == "winner" and winner["test_accuracy"], line
+
+
+def test_finalists_whose_weights_were_deleted_are_trained_again(search, tmp_path):
+    def stopping_at_the_test(job):
+        if isinstance(job, ScoringJob):
+            raise Stopped("pretended")
+        return modelled(job)
+
+    with pytest.raises(Stopped):
+        search(2, stopping_at_the_test, trials=4)
+    for folder in ("weights", "best"):
+        shutil.rmtree(tmp_path / "run" / folder)
+    winner = rows(search(2, trials=4).path / "summary.csv")[0]
+    assert (tmp_path / "run/best/weights.safetensors").read_text() == winner["architecture"]
 
 
 @pytest.mark.parametrize("setting", ["trainer", "strategy", "space", "blocks"])

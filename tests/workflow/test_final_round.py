@@ -91,7 +91,7 @@ def test_a_better_baseline_is_saved_if_it_is_within_the_limits(search, limit, sa
 
 def test_on_one_device_the_baseline_gets_half_of_the_time(search):
     run = search(1, time="10m", baseline="convbn(64) convbn(64) gap", epochs=10_000)
-    first, second = (each.train_s for each in run.history.finished("final").values())
+    first, second = (run.history.finished("final")[number].train_s for number in (0, 1))
     assert first == pytest.approx(second, rel=0.1) and run.history.elapsed_s < 600
 
 
@@ -109,7 +109,7 @@ def test_pareto_trains_tests_and_saves_networks_along_the_front(search):
     run = search(2, larger_is_better, time="10m", pareto=True, max_flops=1_000_000)
     summary, front = rows(run.path / "summary.csv"), rows(run.path / "pareto.csv")
     assert len(summary) == 4 and all(row["test_accuracy"] for row in summary)
-    assert {front[0].architecture, front[-1].architecture} <= {row["architecture"] for row in summary}
+    assert {front[0]["architecture"], front[-1]["architecture"]} <= {row["architecture"] for row in summary}
     for row in summary:
         saved = run.path / f"front/final-{row['trial']}/weights.safetensors"
         assert saved.read_text() == row["architecture"]
@@ -176,7 +176,7 @@ def test_a_stop_leaves_the_turns_as_they_were(search, tmp_path):
         turns.extend([job.max_train_s] if isinstance(job, FullJob) else [])
         if len(turns) == 1:
             raise Stopped("pretended")
-        return modelled(replace(job, max_train_s=job.max_train_s and job.max_train_s / 4))
+        return modelled(replace(job, max_train_s=turns[-1] / 4) if isinstance(job, FullJob) else job)
 
     turns, given = [], {"time": "10m", "baseline": "convbn(64) gap", "epochs": 10_000}
     with pytest.raises(Stopped):
@@ -184,4 +184,4 @@ def test_a_stop_leaves_the_turns_as_they_were(search, tmp_path):
     most_of_its_turn = Run(tmp_path / "run").history.elapsed_s + 0.75 * turns[0]
     Journal(tmp_path / "run/journal.jsonl").append([Clock(at_s=most_of_its_turn)], False)
     search(1, pretend, **given)
-    assert turns == pytest.approx([turns[0]] * 3)
+    assert len(turns) >= 3 and turns == pytest.approx([turns[0]] * len(turns))

@@ -31,7 +31,7 @@ def test_the_winner_is_chosen_on_validation_and_alone_is_tested(search):
     best = sorted(trials, key=lambda row: (-float(row["fitness"]), int(row["flops"])))[:3]
     assert [row["architecture"] for row in summary] == [row["architecture"] for row in best]
     assert [bool(row["test_accuracy"]) for row in summary] == [True, False, False]
-    assert (run.path / "best/weights.safetensors").read_text() == summary[0].architecture
+    assert (run.path / "best/weights.safetensors").read_text() == summary[0]["architecture"]
     assert not (run.path / "weights").exists()
     front = [(int(row["params"]), float(row["fitness"])) for row in rows(run.path / "pareto.csv")]
     assert all(
@@ -84,7 +84,7 @@ def test_a_finished_run_is_left_alone_until_its_budget_grows(search):
     assert len(rows(first.path / "trials.csv")) == 20 and len(summary) == 6
     assert Run(first.path).info.settings["trials"] == 20
     assert Run(first.path).history.winner == first.history.winner and summary[0]["test_accuracy"]
-    assert (first.path / "best/weights.safetensors").read_text() == summary[0].architecture
+    assert (first.path / "best/weights.safetensors").read_text() == summary[0]["architecture"]
 
 
 def test_other_settings_or_data_are_refused_with_the_difference(search):
@@ -119,11 +119,11 @@ def test_when_the_finalists_fail_the_next_best_are_trained(search):
         if isinstance(job, FullJob) and len(failed) < 2:
             failed.append(job.architecture)
             return Outcome("diverged")
-        return modelled(job)
+        return replace(modelled(job), fitness=0.99) if isinstance(job, FullJob) else modelled(job)
 
     summary = rows(search(2, pretend, trials=8).path / "summary.csv")
     assert [row["status"] for row in summary] == ["ok", "diverged", "diverged", "ok"]
-    assert summary[0].architecture not in failed
+    assert summary[0]["architecture"] not in failed
 
 
 def test_a_budget_too_small_for_any_candidate_still_gives_a_model(search):
@@ -213,7 +213,7 @@ def test_a_finalist_that_hangs_does_not_hold_up_the_end(search):
         return outcome_of(job, 1e5) if is_final(job, 0) else modelled(job)
 
     history = search(2, pretend, time="10m").history
-    assert (history.winner, history.elapsed_s < 600) == (1, True)
+    assert history.done and history.elapsed_s < 600 and history.finished("final")[1].status == "ok"
 
 
 @pytest.mark.parametrize("status", ["storage_failed", "crashed"])

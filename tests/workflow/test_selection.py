@@ -74,10 +74,12 @@ def test_after_a_passing_failure_of_every_finalist_the_next_job_finishes(search,
 def undecided_about_flips(with_flips, without):
     def pretend(job):
         if isinstance(job, ProbeJob):
-            return replace(modelled(job), undecided=("flip(1)",))
+            return replace(modelled(job, 1e10), undecided=("flip(1)",))
         if isinstance(job, CandidateJob):
-            return replace(modelled(job), fitness=0.4)
-        return replace(modelled(job), fitness=with_flips if "flip(0.5)" in job.architecture else without)
+            return replace(modelled(job, 1e10), fitness=0.4)
+        return replace(
+            modelled(job, 1e10), fitness=with_flips if "flip(0.5)" in job.architecture else without
+        )
 
     return pretend
 

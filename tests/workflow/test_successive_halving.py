@@ -34,7 +34,7 @@ def test_the_best_go_on_from_their_weights_and_the_others_end_early(search):
         assert (before.architecture, before.rung + 1) == (each.architecture, each.rung)
         assert each.status != "ok" or each.steps == first * 3**each.rung
     fitnesses = sorted(each.fitness for each in run.history.first_rung())
-    chosen = [trials[each.continues]["fitness"] for each in longer if each.rung == 1]
+    chosen = [trials[each.continues].fitness for each in longer if each.rung == 1]
     assert sum(chosen) / len(chosen) > fitnesses[len(fitnesses) * 2 // 3]
 
 
@@ -42,7 +42,7 @@ def test_scores_of_different_lengths_are_not_ranked_as_equals(search):
     def worse_with_length(job):
         outcome = modelled(job)
         return (
-            replace(outcome, fitness=outcome.fitness / 2)
+            replace(outcome, fitness=outcome.fitness - 0.02)
             if getattr(job, "start_from", None) and outcome.fitness
             else outcome
         )
@@ -50,8 +50,8 @@ def test_scores_of_different_lengths_are_not_ranked_as_equals(search):
     run = search(2, worse_with_length, **LONG)
     trials = run.history.finished("search")
     top = max(each.rung for each in run.history.succeeded("search"))
-    assert top > 0 and trials[run.history.finalists[0].search_trial]["rung"] == top
-    assert {trials[int(row["trial"])]["rung"] for row in rows(run.path / "pareto.csv")} == {0}
+    assert top > 0 and trials[run.history.finalists[0].search_trial].rung == top
+    assert {trials[int(row["trial"])].rung for row in rows(run.path / "pareto.csv")} == {0}
 
 
 def test_a_continued_run_keeps_its_rungs(search, tmp_path):
