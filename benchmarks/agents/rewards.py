@@ -5,7 +5,7 @@ from random import Random
 
 from hpcnas import strategies
 from hpcnas.architecture import Task
-from hpcnas.architecture.layers import BatchNorm, Conv, Dense, Pool
+from hpcnas.architecture.blocks import BatchNorm, Conv, Dense, Pool
 from hpcnas.spaces import SPACES, Limits
 from hpcnas.strategies import Evaluation
 

@@ -12,7 +12,7 @@ from optuna.trial import TrialState
 from benchmarks.race.cell import Cell, Result, answer
 from benchmarks.race.clock import Progress
 from benchmarks.race.torch_training import ADAMW, MUON, Learner, load_split, peak_flops
-from hpcnas.architecture import Architecture, Learning, Task, layers, parse
+from hpcnas.architecture import Architecture, Learning, Task, blocks, parse
 from hpcnas.cluster.devices import own_cores
 
 SEARCH_SHARE = 0.7
@@ -33,15 +33,15 @@ def suggest(trial: optuna.Trial, task: Task, usual_lr: float, flip: bool) -> Arc
     def width(name: str, choices: tuple[int, ...]) -> int:
         return choices[trial.suggest_int(name, 0, len(choices) - 1)]  # an index lets TPE see the order
 
-    chain: list[layers.Layer] = []
+    chain: list[blocks.Block] = []
     shape = task.shape
     for place in range(trial.suggest_int("convolutions", 1, 5)):
         size = trial.suggest_categorical(f"kernel{place}", (3, 5))
         pool = trial.suggest_categorical(f"pool{place}", (1, 2)) if min(shape[:2]) >= 4 else 1
-        chain.append(layers.ConvBn(width(f"filters{place}", FILTERS), size, pool=pool))
+        chain.append(blocks.ConvBn(width(f"filters{place}", FILTERS), size, pool=pool))
         shape = chain[-1].output(shape)
     chain += [
-        layers.Dense(width(f"units{place}", UNITS)) for place in range(trial.suggest_int("dense", 0, 2))
+        blocks.Dense(width(f"units{place}", UNITS)) for place in range(trial.suggest_int("dense", 0, 2))
     ]
     lr = trial.suggest_float("lr", usual_lr / 3, usual_lr * 3, log=True)
     return Architecture(tuple(chain), Learning(lr=float(f"{lr:.2g}"), flip=0.5 if flip else None))

@@ -3,14 +3,13 @@
 import csv
 import gzip
 import math
-from dataclasses import dataclass
 from pathlib import Path
 from random import Random
 
 import numpy as np
 
 from hpcnas.architecture import Architecture, Task
-from hpcnas.architecture.layers import Layer
+from hpcnas.architecture.blocks import Block
 from hpcnas.architecture.network import Cost
 from hpcnas.errors import InputError
 from hpcnas.spaces import Space
@@ -72,10 +71,13 @@ class Table:
         self.goal = sorted(self.scores.values())[-math.ceil(len(self.scores) / 1000)]
 
 
-@dataclass(frozen=True)
-class Genome(Layer):
-    word = "genome"
+class Genome(Block):
+    """A whole genome. It has no word, so it is not registered as a block."""
+
     digits: str
+
+    def __str__(self) -> str:
+        return f"genome({self.digits})"
 
 
 def network(genome: str) -> Architecture:
@@ -97,10 +99,10 @@ class TableSpace(Space):
     def sample(self, random: Random) -> Architecture:
         return Architecture((self.random_layer(False, random),))
 
-    def random_layer(self, dense: bool, random: Random) -> Layer:
+    def random_layer(self, in_head: bool, random: Random) -> Block:
         return Genome(random.choice(self.grid.genomes))
 
-    def alter(self, layer: Layer, random: Random) -> Layer:
+    def alter(self, layer: Block, random: Random) -> Block:
         return Genome(self.grid.mutate(vars(layer)["digits"], random))
 
     def mutate(self, architecture: Architecture, random: Random) -> Architecture:
@@ -114,7 +116,7 @@ class TableSpace(Space):
         canonical = self.grid.canonical.get(genome, genome)
         return architecture if canonical == genome else network(canonical)
 
-    def may_follow(self, prefix: Prefix, layer: Layer) -> bool:
+    def may_follow(self, prefix: Prefix, layer: Block) -> bool:
         return not prefix.layers and isinstance(layer, Genome) and layer.digits in self.grid.costs
 
     def is_whole(self, prefix: Prefix) -> bool:

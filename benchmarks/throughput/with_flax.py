@@ -9,7 +9,7 @@ import numpy as np
 import optax
 
 from benchmarks.throughput.workload import Images, muon_direction, rates, slices
-from hpcnas.architecture import Architecture, Task, layers
+from hpcnas.architecture import Architecture, Task, blocks
 from hpcnas.training.recipes import MUON_MOMENTUM
 
 ACTIVATIONS = {
@@ -31,35 +31,35 @@ class StockNetwork(nn.Module):
     def __call__(self, x, training):
         for position, layer in enumerate(self.architecture.layers):
             x = self.layer(layer, x, str(position), training)
-        return self.layer(layers.Dense(self.task.classes, "linear"), x, "output", training).astype("float32")
+        return self.layer(blocks.Dense(self.task.classes, "linear"), x, "output", training).astype("float32")
 
     def layer(self, layer, x, name, training):
         convolution = partial(nn.Conv, dtype=self.dtype, name=name)
         match layer:
-            case layers.Conv(filters, k, stride, pad, act):
+            case blocks.Conv(filters, k, stride, pad, act):
                 return ACTIVATIONS[act](convolution(filters, (k, k), stride, pad.upper())(x))
-            case layers.ConvBn(filters, k, stride, pool):
+            case blocks.ConvBn(filters, k, stride, pool):
                 x = convolution(filters, (k, k), stride, use_bias=False)(x)
-                x = self.layer(layers.MaxPool(pool), x, name, training) if pool > 1 else x
-                return nn.relu(self.layer(layers.BatchNorm(), x, name, training))
-            case layers.Residual():
+                x = self.layer(blocks.MaxPool(pool), x, name, training) if pool > 1 else x
+                return nn.relu(self.layer(blocks.BatchNorm(), x, name, training))
+            case blocks.Residual():
                 half = layer.half(x.shape[1:])
                 return x + self.layer(half, self.layer(half, x, name + "a", training), name + "b", training)
-            case layers.MaxPool(size, stride, pad):
+            case blocks.MaxPool(size, stride, pad):
                 return nn.max_pool(x, (size, size), (stride, stride), pad.upper())
-            case layers.AvgPool(size, stride, pad):
+            case blocks.AvgPool(size, stride, pad):
                 return nn.avg_pool(x, (size, size), (stride, stride), pad.upper(), count_include_pad=False)
-            case layers.GlobalPool():
+            case blocks.GlobalAvgPool():
                 return x.mean((1, 2))
-            case layers.Flatten():
+            case blocks.Flatten():
                 return x.reshape(len(x), -1)
-            case layers.BatchNorm():
+            case blocks.BatchNorm():
                 return nn.BatchNorm(not training, momentum=0.9, dtype=self.dtype, name=f"{name}_norm")(x)
-            case layers.Dropout(rate):
+            case blocks.Dropout(rate):
                 return nn.Dropout(rate, deterministic=not training)(x)
-            case layers.Dense(units, act, rate):
+            case blocks.Dense(units, act, rate):
                 x = ACTIVATIONS[act](nn.Dense(units, dtype=self.dtype, name=name)(x.reshape(len(x), -1)))
-                return self.layer(layers.Dropout(rate), x, name, training)
+                return self.layer(blocks.Dropout(rate), x, name, training)
 
 
 def optimiser(recipe, steps):

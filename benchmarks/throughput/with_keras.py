@@ -5,7 +5,7 @@ from keras import layers as k
 from keras import ops
 
 from benchmarks.throughput.workload import Images, muon_direction, rates
-from hpcnas.architecture import layers
+from hpcnas.architecture import blocks
 from hpcnas.training.recipes import MUON_MOMENTUM
 
 ACTIVATIONS = {
@@ -16,29 +16,29 @@ ACTIVATIONS = {
 
 def apply(layer, x, name=None):
     match layer:
-        case layers.Conv(filters, size, stride, pad, act):
+        case blocks.Conv(filters, size, stride, pad, act):
             return k.Conv2D(filters, size, stride, pad, activation=ACTIVATIONS.get(act, act))(x)
-        case layers.ConvBn(filters, size, stride, pool):
+        case blocks.ConvBn(filters, size, stride, pool):
             x = k.Conv2D(filters, size, stride, "same", use_bias=False)(x)
-            return k.ReLU()(apply(layers.BatchNorm(), k.MaxPool2D(pool)(x) if pool > 1 else x))
-        case layers.Residual():
+            return k.ReLU()(apply(blocks.BatchNorm(), k.MaxPool2D(pool)(x) if pool > 1 else x))
+        case blocks.Residual():
             half = layer.half(x.shape[1:])
             return x + apply(half, apply(half, x))
-        case layers.MaxPool(size, stride, pad):
+        case blocks.MaxPool(size, stride, pad):
             return k.MaxPool2D(size, stride, pad)(x)
-        case layers.AvgPool(size, stride, pad):
+        case blocks.AvgPool(size, stride, pad):
             return k.AvgPool2D(size, stride, pad)(x)
-        case layers.GlobalPool():
+        case blocks.GlobalAvgPool():
             return k.GlobalAvgPool2D()(x)
-        case layers.Flatten():
+        case blocks.Flatten():
             return k.Flatten()(x)
-        case layers.BatchNorm():
+        case blocks.BatchNorm():
             return k.BatchNormalization(momentum=0.9, epsilon=1e-5)(x)
-        case layers.Dropout(rate):
+        case blocks.Dropout(rate):
             return k.Dropout(rate)(x) if rate else x
-        case layers.Dense(units, act, rate):
+        case blocks.Dense(units, act, rate):
             x = k.Dense(units, ACTIVATIONS.get(act, act), name=name)(k.Flatten()(x))
-            return apply(layers.Dropout(rate), x)
+            return apply(blocks.Dropout(rate), x)
 
 
 class Muon(keras.optimizers.AdamW):
@@ -81,7 +81,7 @@ def contender(data, recipe, steps, gpu):
         x = inputs = keras.Input(images.task.shape)
         for layer in architecture.layers:
             x = apply(layer, x)
-        model = keras.Model(inputs, apply(layers.Dense(images.task.classes, "linear"), x, "output"))
+        model = keras.Model(inputs, apply(blocks.Dense(images.task.classes, "linear"), x, "output"))
         loss = keras.losses.CategoricalCrossentropy(from_logits=True, label_smoothing=recipe.smoothing)
         model.compile(optimiser(recipe.overridden(architecture.learning), steps), loss)
         note = keras.callbacks.LambdaCallback(

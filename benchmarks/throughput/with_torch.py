@@ -7,7 +7,8 @@ from torch import nn
 from torch.nn import functional
 
 from benchmarks.throughput.workload import Images, muon_direction, rates, slices
-from hpcnas.architecture import layers
+from hpcnas.architecture import blocks
+from hpcnas.architecture.geometry import Window
 from hpcnas.training.recipes import MUON_MOMENTUM
 
 ACTIVATIONS = {
@@ -33,10 +34,7 @@ class Skipped(nn.Sequential):
 
 def padding(shape, size, stride, pad):
     """The padding that a layer can do itself, and any uneven padding that has to come before it."""
-    totals = [
-        max((layers.window_count(side, size, stride, pad) - 1) * stride + size - side, 0)
-        for side in shape[:2]
-    ]
+    totals = [sum(Window(side, size, stride, pad).padding) for side in shape[:2]]
     if not any(total % 2 for total in totals):
         return [total // 2 for total in totals], None
     return 0, [width for total in reversed(totals) for width in (total // 2, total - total // 2)]
@@ -52,39 +50,39 @@ def convolution(shape, filters, size, stride, pad, bias):
 
 def modules(layer, shape):
     match layer:
-        case layers.Conv(filters, size, stride, pad, act):
+        case blocks.Conv(filters, size, stride, pad, act):
             return [*convolution(shape, filters, size, stride, pad, True), Function(ACTIVATIONS[act])]
-        case layers.ConvBn(filters, size, stride, pool):
+        case blocks.ConvBn(filters, size, stride, pool):
             pooling = [nn.MaxPool2d(pool)] if pool > 1 else []
             rest = [nn.BatchNorm2d(filters), nn.ReLU(inplace=True)]
             return [*convolution(shape, filters, size, stride, "same", False), *pooling, *rest]
-        case layers.Residual():
+        case blocks.Residual():
             return [Skipped(*modules(layer.half(shape), shape), *modules(layer.half(shape), shape))]
-        case layers.MaxPool(size, stride, pad):
+        case blocks.MaxPool(size, stride, pad):
             own, uneven = padding(shape, size, stride, pad)
             return [
                 *([nn.ConstantPad2d(uneven, -torch.inf)] if uneven else []),
                 nn.MaxPool2d(size, stride, own),
             ]
-        case layers.AvgPool(size, stride, pad):
+        case blocks.AvgPool(size, stride, pad):
             own, uneven = padding(shape, size, stride, pad)
             if not uneven:
                 return [nn.AvgPool2d(size, stride, own, count_include_pad=False)]
             pool = nn.Sequential(nn.ZeroPad2d(uneven), nn.AvgPool2d(size, stride))
             inside = pool(torch.ones(1, 1, *shape[:2]))
             return [pool, Function(lambda x: x / inside.to(x))]
-        case layers.GlobalPool():
+        case blocks.GlobalAvgPool():
             return [Function(lambda x: x.mean((2, 3)))]
-        case layers.Flatten():
+        case blocks.Flatten():
             return [Function(lambda x: x.permute(0, 2, 3, 1).flatten(1))] if len(shape) > 1 else []
-        case layers.BatchNorm():
+        case blocks.BatchNorm():
             return [nn.BatchNorm2d(shape[-1])]
-        case layers.Dropout(rate):
+        case blocks.Dropout(rate):
             return [nn.Dropout(rate)] if rate else []
-        case layers.Dense(units, act, rate):
-            linear = nn.Linear(layers.Flatten().output(shape)[0], units)
-            dropout = modules(layers.Dropout(rate), shape)
-            return [*modules(layers.Flatten(), shape), linear, Function(ACTIVATIONS[act]), *dropout]
+        case blocks.Dense(units, act, rate):
+            linear = nn.Linear(blocks.Flatten().output(shape)[0], units)
+            dropout = modules(blocks.Dropout(rate), shape)
+            return [*modules(blocks.Flatten(), shape), linear, Function(ACTIVATIONS[act]), *dropout]
 
 
 class Muon(torch.optim.Optimizer):

@@ -1,7 +1,8 @@
-"""What a network is: its layers, their one-line text, shapes and costs. No JAX and no MPI."""
+"""What a network is: its blocks, their one-line text, shapes and costs. It imports neither JAX nor MPI."""
 
-from hpcnas.architecture.layers import Shape
-from hpcnas.architecture.network import Architecture, Cost, Learning, Placed, Task
+from hpcnas.architecture.geometry import Shape
+from hpcnas.architecture.learning import Learning
+from hpcnas.architecture.network import Architecture, Cost, Origin, Placed, Task
 from hpcnas.architecture.text import parse
 
-__all__ = ["Architecture", "Cost", "Learning", "Placed", "Shape", "Task", "parse"]
+__all__ = ["Architecture", "Cost", "Learning", "Origin", "Placed", "Shape", "Task", "parse"]

@@ -1,11 +1,14 @@
-"""A whole architecture, and what it costs on a given task."""
+"""A whole architecture, what it costs on a given task, and which architecture it came from."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass, field
-from decimal import Decimal
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from hpcnas.architecture.layers import Dense, Layer, Shape
+from hpcnas.architecture.block import Block
+from hpcnas.architecture.blocks import Dense
+from hpcnas.architecture.geometry import Shape
+from hpcnas.architecture.learning import Learning
 from hpcnas.errors import InputError
 
 MAX_LAYERS = 200
@@ -26,7 +29,7 @@ class Cost(NamedTuple):
 class Placed(NamedTuple):
     """A layer with the shapes that enter and leave it."""
 
-    layer: Layer
+    layer: Block
     input: Shape
     output: Shape
 
@@ -35,44 +38,53 @@ class Placed(NamedTuple):
         return Cost(self.layer.params(self.input), self.layer.flops(self.input))
 
 
-@dataclass(frozen=True)
-class Learning:
-    """Settings that travel with the layers and override the recipe's. None leaves the recipe's."""
+class Origin(NamedTuple):
+    """Says how a mutation or a crossover made an architecture, so that weights can follow their layers."""
 
-    lr: float | None = None
-    wd: float | None = None
-    flip: float | None = None  # chance of mirroring an image left to right
-    shift: int | None = None  # largest random displacement, in pixels
-    warp: float | None = None  # largest random turn, in radians, and stretch of either side, as a share
-    cutout: int | None = None  # side of a random square that is blanked, in pixels
+    parent: "Architecture"
+    sources: tuple[int | None, ...]  # for each layer, the parent's layer that it came from; None if it is new
 
-    def chosen(self) -> dict[str, Any]:
-        return {word: value for word, value in vars(self).items() if value is not None}
-
-    def __str__(self) -> str:
-        return " ".join(f"{word}({_number(word, value)})" for word, value in self.chosen().items())
-
-
-def _number(word: str, value: float) -> str:
-    """The shortest text that reads back as the same value; rates are written as in 1e-3."""
-    exact = Decimal(repr(value)).normalize()
-    return f"{exact:e}" if 0 < value < (1 if word == "lr" else 0.01) else f"{exact:f}"
+    def earlier(self) -> "Origin | None":
+        """Returns the same relation to the parent's own parent, if it has one."""
+        if not (before := self.parent.origin):
+            return None
+        return Origin(before.parent, tuple(None if at is None else before.sources[at] for at in self.sources))
 
 
 @dataclass(frozen=True)
 class Architecture:
-    layers: tuple[Layer, ...]
+    """A chain of layers, with its learning settings. The output layer is implied."""
+
+    layers: tuple[Block, ...]
     learning: Learning = field(default_factory=Learning)
+    origin: Origin | None = field(default=None, init=False, compare=False, repr=False)  # set by `child`
 
     def __str__(self) -> str:
         return " ".join([*map(str, self.layers), str(self.learning)]).strip()
 
+    def child(
+        self, layers: Iterable[tuple[int | None, Block]], learning: Learning | None = None
+    ) -> "Architecture":
+        """Builds an architecture that remembers this one as its parent.
+
+        Each layer comes with the place of the layer here that it was made from, or with None if it is new.
+        """
+        pairs = list(layers)
+        child = Architecture(tuple(layer for _, layer in pairs), learning or self.learning)
+        object.__setattr__(child, "origin", Origin(self, tuple(source for source, _ in pairs)))
+        return child
+
+    def named_layers(self, classes: int) -> dict[str, Block]:
+        """Returns every layer by the name that its weights carry, the output layer last."""
+        named = {str(place): layer for place, layer in enumerate(self.layers)}
+        return named | {"output": Dense(classes, act="linear")}
+
     def place(self, task: Task) -> list[Placed]:
-        """Every layer with its shapes, the implied output layer last. Raises if one does not fit."""
+        """Returns every layer with its shapes, the output layer last. Raises if one does not fit."""
         if len(self.layers) > MAX_LAYERS:
             raise InputError(f"the architecture has {len(self.layers)} layers; the limit is {MAX_LAYERS}")
         placed, shape = [], task.shape
-        for number, layer in enumerate([*self.layers, Dense(task.classes, act="linear")], 1):
+        for number, layer in enumerate(self.named_layers(task.classes).values(), 1):
             try:
                 output = layer.output(shape)
             except InputError as error:
@@ -84,6 +96,7 @@ class Architecture:
         return placed
 
     def cost(self, task: Task) -> Cost:
+        """Adds up the layers' parameters and FLOPs. Raises if there are too many parameters."""
         total = Cost(*map(sum, zip(*(placed.cost for placed in self.place(task)), strict=True)))
         if total.params > MAX_PARAMS:
             raise InputError(f"the architecture has {total.params:,} parameters; the limit is {MAX_PARAMS:,}")

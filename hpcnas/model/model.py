@@ -1,5 +1,6 @@
 """The saved winner, ready to classify arrays and image files."""
 
+import math
 import os
 from collections.abc import Iterable, Iterator
 from functools import cached_property
@@ -12,15 +13,16 @@ from numpy.typing import ArrayLike
 from safetensors import SafetensorError
 from safetensors.numpy import load_file
 
-from hpcnas.architecture import Task, parse
-from hpcnas.atomic import write_atomically
+from hpcnas.architecture import Task, blocks, parse
 from hpcnas.data import find_images
 from hpcnas.errors import InputError
 from hpcnas.runs.model_card import ModelCard
-from hpcnas.runs.saved_model import WEIGHTS, read_card
+from hpcnas.runs.saved_model import WEIGHTS, find, read_card
 
 if TYPE_CHECKING:
+    from hpcnas.model.classifier import Classifier
     from hpcnas.model.runner import Runner
+    from hpcnas.training.variables import Variables
 
 
 class Prediction(NamedTuple):
@@ -33,9 +35,12 @@ class Prediction(NamedTuple):
 
 
 class Model:
+    """A trained network, with what it takes to turn images into its input."""
+
     def __init__(self, card: ModelCard, weights: dict[str, np.ndarray]) -> None:
         self.card, self.weights = card, weights
         self.class_names = card.class_names
+        blocks.require(card.blocks)
         self.architecture = parse(card.architecture)
         self.task = Task(card.preprocessing.shape, len(card.class_names))
 
@@ -44,39 +49,62 @@ class Model:
         return f"<Model of {self.task.classes} classes on {shape} images: {self.architecture}>"
 
     def probabilities(self, images: ArrayLike) -> np.ndarray:
-        """[images, classes], in the order of `class_names`, for images of any size and layout."""
+        """Returns [images, classes], in the order of `class_names`, for images of any size and layout."""
         none = np.empty((0, self.task.classes), np.float32)
         return np.concatenate([none, *self._runner.probabilities(self._pixels(images))])
 
     def predict(self, images: ArrayLike) -> np.ndarray:
-        """Each image's class name."""
+        """Returns each image's class name."""
         batches = self._runner.probabilities(self._pixels(images))
         return np.array(self.class_names)[[answer for batch in batches for answer in batch.argmax(1)]]
 
     def predict_files(self, paths: str | Path | Iterable[str | Path]) -> Iterator[Prediction]:
-        """An answer for every file, and for every image under a folder, with only a batch in memory."""
+        """Yields an answer for every file, and for every image under a folder, with only a batch in memory."""
         paths = [paths] if isinstance(paths, str | Path) else paths
         return self._predictions([str(file) for path in paths for file in find_images(path)])
 
+    def embed(self, images: ArrayLike) -> np.ndarray:
+        """Returns the features [images, features] that enter the output layer, for images as `predict` takes."""
+        none = np.empty((0, math.prod(self.architecture.place(self.task)[-1].input)), np.float32)
+        return np.concatenate([none, *self._runner.features(self._pixels(images))])
+
+    def flax(self) -> tuple["Classifier", dict]:
+        """Returns the network as a Flax module, and its variables.
+
+        `module.apply(variables, images, training=False)` returns logits. The images are [batch, height, width,
+        channels], as the ONNX file takes them.
+        """
+        import jax
+
+        from hpcnas.model.classifier import Classifier
+
+        module = Classifier(
+            self.architecture, self.task.classes, scaling=self.card.scaling, channels=self.task.shape[-1]
+        )
+        return module, jax.device_put(self._variables.nested(self.weights), may_alias=False)
+
     def export_onnx(self, file: str | Path) -> None:
+        """Writes the network, with the scaling of its pixels, as an ONNX file."""
         try:
-            from hpcnas.model.onnx_export import to_onnx
+            from hpcnas.model.onnx_export import write_onnx
         except ModuleNotFoundError as error:
             raise InputError(f"exporting needs the 'onnx' extra: pip install onnx ({error})") from None
-        path = Path(file).expanduser()
-        if path.is_dir() or path.suffix.lower() != ".onnx":  # a slip must not overwrite the weights
-            raise InputError(f"cannot export to {path}: give a file name that ends in .onnx")
-        content = to_onnx(self).SerializeToString()
-        try:
-            write_atomically(path, content)
-        except OSError as error:
-            raise InputError(f"cannot write {path}: {error.strerror}") from None
+        write_onnx(Path(file).expanduser(), self.card, self._variables, self.weights)
+
+    @cached_property
+    def _variables(self) -> "Variables":
+        from hpcnas.training.variables import Variables
+
+        variables = Variables(self.architecture, self.task)
+        if name := variables.mismatch(self.weights):
+            raise InputError(f"the saved weights are not those of the saved architecture: see {name}")
+        return variables
 
     @cached_property
     def _runner(self) -> "Runner":
         from hpcnas.model.runner import Runner
 
-        return Runner(self)
+        return Runner(*self.flax(), self.task)
 
     def _pixels(self, images: ArrayLike) -> np.ndarray:
         if isinstance(images, str | os.PathLike):
@@ -100,10 +128,11 @@ class Model:
 
 
 def load(folder: str | Path) -> Model:
-    """The winner of the run in this folder. Its `best/` folder works too, wherever it has been copied."""
-    folder = Path(folder).expanduser()
-    if (folder / "best" / "model.json").is_file():
-        folder /= "best"
+    """Loads the winner of the run in this folder. Its `best/` folder works too, wherever it has been copied.
+
+    It imports no code: a model with blocks of the user's own needs their module to be imported first.
+    """
+    folder = find(Path(folder).expanduser())
     try:
         return Model(read_card(folder), load_file(folder / WEIGHTS))
     except (OSError, SafetensorError, KeyError, TypeError) as error:

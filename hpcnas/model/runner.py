@@ -1,45 +1,46 @@
-"""Computes a saved model with the code that scored it on the test images."""
+"""Runs a saved model's Flax module over any number of images, with this device's tuned kernels."""
 
 import math
-from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Iterator
+from functools import partial
 
 import jax
 import numpy as np
 
-from hpcnas.errors import InputError
-from hpcnas.training import inference
+from hpcnas.architecture import Task
+from hpcnas.model.classifier import Classifier
 from hpcnas.training.backend import detect
-from hpcnas.training.batches import Feed
-from hpcnas.training.network import Network
-
-if TYPE_CHECKING:
-    from hpcnas.model.model import Model
+from hpcnas.training.cpu.kernels import CPU_KERNELS
+from hpcnas.training.inference import softmax
+from hpcnas.training.kernels.tuned import GPU_KERNELS
 
 _BATCH = 128
 _MOST_VALUES = 2**24  # in one layer of one batch, so that large images come in smaller batches
 
 
 class Runner:
-    def __init__(self, model: "Model") -> None:
-        placed = model.architecture.place(model.task)
-        widest = max(math.prod(shape) for each in placed for shape in (each.input, each.output))
+    def __init__(self, module: Classifier, variables: dict, task: Task) -> None:
+        placed = module.architecture.place(task)
+        widest = max(math.prod(shape) for layer in placed for shape in (layer.input, layer.output))
         self.batch = max(1, min(_BATCH, _MOST_VALUES // widest))
-        self._backend = detect()
-        self._network = Network(model.architecture, model.task, self.batch, self._backend)
-        for name, expected in self._network.params.items():
-            if name not in model.weights or model.weights[name].shape != expected.shape:
-                raise InputError(f"the saved weights are not those of the saved architecture: see {name}")
-        self._weights = jax.device_put(model.weights)
-        self._scaling = model.card.scaling.constants()
+        self._for_device, backend = module.for_device, detect()
+        tuned = module.clone(kernels=GPU_KERNELS if backend.fused else CPU_KERNELS, dtype=backend.dtype)
+        self._logits = partial(backend.jit(tuned.apply), variables)
+        self._features = partial(backend.jit(partial(tuned.apply, method="embed")), variables)
 
     def probabilities(self, pixels: np.ndarray) -> Iterator[np.ndarray]:
-        """From uint8 [n, H, W, C], a batch at a time."""
+        """Yields [images, classes] for each batch of the pixels [images, height, width, channels]."""
+        return map(softmax, self._in_batches(self._logits, pixels))
+
+    def features(self, pixels: np.ndarray) -> Iterator[np.ndarray]:
+        """Yields [images, features] for each batch."""
+        return self._in_batches(self._features, pixels)
+
+    def _in_batches(
+        self, compute: Callable[[np.ndarray], jax.Array], pixels: np.ndarray
+    ) -> Iterator[np.ndarray]:
         for start in range(0, len(pixels), self.batch):
             images = pixels[start : start + self.batch]
             # Always a full batch, since each new shape would be compiled anew.
-            feed = Feed(np.resize(images, (self.batch, *images.shape[1:])), self._backend)
-            logits = inference.logits(
-                self._network, self._weights, feed, np.arange(len(images)), self._scaling
-            )
-            yield inference.softmax(logits)
+            full = np.resize(images, (self.batch, *images.shape[1:]))
+            yield np.asarray(compute(self._for_device(full)), np.float32)[: len(images)]

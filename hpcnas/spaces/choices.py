@@ -1,14 +1,15 @@
 """The values that the default space's networks are made of, which users can narrow or widen."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 
 def around(value: float) -> tuple[float, ...]:
+    """Returns the value, its half and its double."""
     return tuple(dict.fromkeys((value, value / 2, value * 2)))
 
 
 class Choices(NamedTuple):
-    """Of a learning setting's values, the first is the one that sound networks start with."""
+    """Lists the values of each gene and learning setting. Starting networks have a setting's first value."""
 
     # Few, and multiples of 8, so that candidates share compiled programs and fill vector units.
     filters: tuple[int, ...] = (8, 16, 24, 32, 40, 48, 64, 80, 96, 128, 160, 192, 256, 384, 512)
@@ -22,10 +23,3 @@ class Choices(NamedTuple):
     # Without values, these are left out of the networks' text.
     warp: tuple[float, ...] = ()
     cutout: tuple[int, ...] = ()
-
-
-def nearest(values: tuple, value: float, step: int = 0) -> Any:
-    """The closest of the values, or the one that many places above it in size."""
-    ordered = sorted(values)
-    place = min(range(len(ordered)), key=lambda place: abs(ordered[place] - value))
-    return ordered[max(0, min(place + step, len(ordered) - 1))]

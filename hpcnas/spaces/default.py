@@ -1,24 +1,26 @@
-"""The default space: batch-normalised convolutions, residual blocks, pooling, dropout and dense layers,
-with a learning rate, a weight decay and augmentation."""
+"""The default space: every registered block that asks to be searched, a learning rate, a weight decay and
+augmentation. The blocks themselves say how they mutate and where they may stand."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import lru_cache
-from itertools import product
 from random import Random
-from typing import Any
 
-from hpcnas.architecture.layers import ConvBn, Dense, Dropout, GlobalPool, Layer, MaxPool, Residual
-from hpcnas.architecture.network import Architecture, Learning, Task
-from hpcnas.spaces.choices import Choices, nearest
-from hpcnas.spaces.space import Limits, Part, Prefix, Space, redraw
-from hpcnas.spaces.stages import BASELINE, STARTING_DESIGNS, Design, random_design, uses_strides
+from hpcnas.architecture import Architecture, Learning, Task
+from hpcnas.architecture.block import redraw
+from hpcnas.architecture.blocks import BLOCKS, Block, user_blocks
+from hpcnas.architecture.genes import nearest
+from hpcnas.spaces.choices import Choices
+from hpcnas.spaces.space import Limits, Prefix, Space
+from hpcnas.spaces.stages import STARTING_DESIGNS, Design, random_design, uses_strides
 
 _MOST_FLAT_FEATURES = 4608
 _LEARNING_MUTATIONS = 0.25  # of all mutations
+_SAMPLES_WITH_USER_BLOCK = 0.5  # of all samples, if the user has blocks
 _ROOM_TO_WIDEN = 5  # the usual limit is at least this many times the narrowest network
-_FILLED = 0.6  # a sound network with less than this share of the largest one's FLOPs is tried later
+_FILLED = 0.6  # a starting network with less than this share of the largest one's FLOPs is tried later
+_FORMS_TRIED = 16  # of a user's block, in looking for one that fits a starting network
 
 
 def usual_flops(task: Task) -> float:
@@ -27,8 +29,7 @@ def usual_flops(task: Task) -> float:
     It is higher where even the narrowest network comes near that, as with many channels or huge images.
     """
     by_area = 41e6 * max(math.prod(task.shape[:2]) / 1024, 0.1) ** 0.5 + 2 * 512 * task.classes
-    layers = STARTING_DESIGNS[0].layers(task.shape, 1)
-    narrowest = [replace(layer, filters=min(Choices().filters)) for layer in layers[:-1]]  # type: ignore[call-arg]
+    narrowest = STARTING_DESIGNS[0]._replace(growth=1).layers(task.shape, min(Choices().filters))
     return max(by_area, _ROOM_TO_WIDEN * Architecture(tuple(narrowest)).cost(task).flops)
 
 
@@ -40,31 +41,35 @@ class DefaultSpace(Space):
     def __init__(self, task: Task, limits: Limits = Limits()) -> None:  # noqa: B008
         super().__init__(task, limits._replace(flops=limits.flops or usual_flops(task)))
         self.choices = choices = limits.choices or Choices()
+        self._lists = choices._asdict() | {"stride": (1, 2) if uses_strides(task.shape) else (1,)}
         self._learning = {name: values for name in vars(Learning()) if (values := getattr(choices, name))}
+        self._kinds = [kind for _, kind in sorted(BLOCKS.items()) if kind.frequency]
+        self._user_kinds = [kind for kind in user_blocks() if kind.frequency]
         self._widenings = lru_cache(1024)(self._widen)
-        self._rounded: Callable = lru_cache(4096)(self._round)
+        self._canonical_layer = lru_cache(4096)(lambda layer: layer.canonical(self._lists))
+        self._canonical_learning = lru_cache(4096)(self._round_learning)
         self._cost = lru_cache(4096)(self.cost)
-        self._rates = tuple(filter(None, choices.dropout))
-        strides = (1, 2) if uses_strides(task.shape) else (1,)
-        self.vocabulary = (
-            *(ConvBn(*settings) for settings in product(choices.filters, choices.k, strides, (1, 2))),
-            *(Residual(min(choices.k)), MaxPool(2), GlobalPool(), *map(Dropout, self._rates)),
-            *(Dense(units, dropout=rate) for units, rate in product(choices.units, choices.dropout)),
+        forms = (form for kind in self._kinds for form in kind.variants(self._lists))
+        self.vocabulary = tuple(
+            dict.fromkeys(self._canonical_layer(form) for form in forms if not form.is_identity)
         )
 
     def starting_networks(self) -> list[Architecture]:
-        widest = [each for design in STARTING_DESIGNS if (each := self.widest(design))]
-        most = max((self._cost(each).flops for each in widest), default=0)
-        return sorted(dict.fromkeys(widest), key=lambda each: self._cost(each).flops < _FILLED * most)
-
-    def baseline(self) -> Architecture | None:
-        return self.widest(BASELINE)
+        """Widens each starting design to the limits. The user's blocks come right after the first one."""
+        widest = [network for design in STARTING_DESIGNS if (network := self.widest(design))]
+        most = max((self._cost(network).flops for network in widest), default=0)
+        found = sorted(widest, key=lambda network: self._cost(network).flops < _FILLED * most)
+        found[1:1] = [
+            network for kind in self._user_kinds if (network := next(self._networks_with(kind), None))
+        ]
+        return list(dict.fromkeys(found))
 
     def widest(self, design: Design) -> Architecture | None:
+        """Returns the widest form of the design that the limits admit."""
         return next(filter(self.admits, reversed(self._widenings(design))), None)
 
     def sample(self, random: Random) -> Architecture:
-        """A random design, as wide as a random share of the limits allows.
+        """Draws a design, and makes it as wide as a random share of the limits allows.
 
         A few mutations may follow, so that any network of the space can be drawn.
         """
@@ -74,84 +79,84 @@ class DefaultSpace(Space):
             if flops > share * self.max_flops or params > share**0.5 * self.max_params:
                 break
             chosen = widened
-        learning = {name: random.choice(values) for name, values in self._learning.items()}
-        chosen = replace(chosen, learning=Learning(**learning))
+        chosen = replace(chosen, learning=self.random_learning(random))
+        if self._user_kinds and random.random() < _SAMPLES_WITH_USER_BLOCK:
+            block = random.choice(self._user_kinds).draw(self._lists, random)
+            chosen = random.choice(self._insertions(chosen, block) or [chosen])
         while random.random() < 0.5:
             mutant = self.canonical(self.mutate(chosen, random))
             chosen = mutant if self.admits(mutant) or not self.admits(chosen) else chosen
-        return chosen
+        return Architecture(chosen.layers, chosen.learning)  # a sample has no parent
+
+    def random_learning(self, random: Random) -> Learning:
+        return Learning(**{name: random.choice(values) for name, values in self._learning.items()})
 
     def mutate(self, architecture: Architecture, random: Random) -> Architecture:
         if random.random() < _LEARNING_MUTATIONS:
-            return replace(architecture, learning=redraw(architecture.learning, self._learning, random))
+            learning = redraw(architecture.learning, self._learning, random)
+            return architecture.child(enumerate(architecture.layers), learning)
         return super().mutate(architecture, random)
 
-    def random_layer(self, dense: bool, random: Random) -> Layer:
-        choices = self.choices
-        if dense:
-            return Dense(random.choice(choices.units), dropout=random.choice(choices.dropout))
-        convolution = ConvBn(random.choice(choices.filters), pool=random.choice((1, 1, 2)))
-        others = [Residual(), MaxPool(2), GlobalPool(), Dropout(random.choice(self._rates or (0.0,)))]
-        return random.choices([convolution, *others], [6, 2, 1, 2, 1])[0]
+    def random_layer(self, in_head: bool, random: Random) -> Block:
+        kinds = [kind for kind in self._kinds if kind.in_head == in_head]
+        return random.choices(kinds, [kind.frequency for kind in kinds])[0].draw(self._lists, random)
 
-    def alter(self, layer: Layer, random: Random) -> Layer:
-        step, choices = random.choice((-1, 1)), self.choices
-        if isinstance(layer, ConvBn) and random.random() < 0.7:
-            return replace(layer, filters=nearest(choices.filters, layer.filters, step))
-        if isinstance(layer, Dense) and random.random() < 0.5:
-            return replace(layer, units=nearest(choices.units, layer.units, step))
-        others: dict[str, Sequence] = {"k": choices.k, "pool": (1, 2)}
-        others |= dict.fromkeys(("p", "dropout"), choices.dropout)
-        return layer if isinstance(layer, Residual) else redraw(layer, others, random)
+    def alter(self, layer: Block, random: Random) -> Block:
+        return layer.mutate(self._lists, random)
 
     def canonical(self, architecture: Architecture) -> Architecture:
-        """Each value becomes the nearest choice. A pool moves into its convolution, where it costs less."""
-        layers: list[Layer] = []
-        for layer in map(self._rounded, architecture.layers):
-            if layer == MaxPool(2) and layers and isinstance(last := layers[-1], ConvBn) and last.pool == 1:
-                layers[-1] = replace(last, pool=2)
-            elif not isinstance(layer, Dropout) or layer.p:
-                layers.append(layer)
-        return Architecture(tuple(layers), self._rounded(architecture.learning))
+        """Rounds each value to the nearest choice, merges neighbours, and drops layers that do nothing."""
+        layers: list[tuple[int, Block]] = []
+        for place, layer in enumerate(map(self._canonical_layer, architecture.layers)):
+            if layers and (merged := layers[-1][1].absorb(layer)):
+                layers[-1] = layers[-1][0], merged
+            elif not layer.is_identity:
+                layers.append((place, layer))
+        rewritten = architecture.child(layers, self._canonical_learning(architecture.learning))
+        return architecture if rewritten == architecture else rewritten
 
-    def may_follow(self, prefix: Prefix, layer: Layer) -> bool:
-        if not prefix.layers:
-            return isinstance(layer, ConvBn)
-        last = prefix.layers[-1]
-        if isinstance(layer, Dense):
-            return self.is_whole(prefix) and sum(isinstance(each, Dense) for each in prefix.layers) < 2
-        if isinstance(layer, Dropout):
-            return not isinstance(last, Dropout | Dense)
-        if isinstance(layer, GlobalPool):
-            return math.prod(prefix.shape[:2]) > 1
-        if isinstance(layer, MaxPool):
-            return not (isinstance(last, ConvBn) and last.pool == 1)
-        return isinstance(layer, ConvBn | Residual)
+    def may_follow(self, prefix: Prefix, layer: Block) -> bool:
+        if not layer.frequency or (layer.in_head and not self.is_whole(prefix)):
+            return False
+        return layer.may_follow(prefix.layers, prefix.shape)
 
     def is_whole(self, prefix: Prefix) -> bool:
         return bool(prefix.layers) and math.prod(prefix.shape) <= _MOST_FLAT_FEATURES
 
-    def _round(self, part: Part) -> Part:
-        allowed = self.choices._asdict() | {"p": self.choices.dropout}
-        if isinstance(part, Residual):
-            allowed["k"] = (min(self.choices.k),)
-        rounded: dict[str, Any] = {
-            name: nearest(allowed[name], value)
-            if allowed[name] and value is not None
-            else next(iter(allowed[name]), None)
-            for name, value in vars(part).items()
-            if name in allowed
+    def _round_learning(self, learning: Learning) -> Learning:
+        given = learning.chosen()
+        rounded = {
+            name: nearest(values, given.get(name, values[0])) for name, values in self._learning.items()
         }
-        return replace(part, **rounded)
+        return Learning(**rounded)
 
     def _widen(self, design: Design) -> list[Architecture]:
-        """Its narrowest form, admitted or not, then each wider one that is admitted."""
+        """Lists the design's narrowest form, admitted or not, and then each wider one that is admitted."""
         widths = (min(self.choices.filters) * 1.12**power for power in range(64))
-        forms = (self.canonical(Architecture(tuple(design.layers(self.task.shape, each)))) for each in widths)
+        forms = (
+            self.canonical(Architecture(tuple(design.layers(self.task.shape, width)))) for width in widths
+        )
         found = [next(forms)]
         for form in forms:
             if form != found[-1]:
                 if not self.admits(form):
                     break
                 found.append(form)
-        return found
+        return [Architecture(form.layers, form.learning) for form in found]
+
+    def _networks_with(self, kind: type[Block]) -> Iterator[Architecture]:
+        """Yields starting networks that hold this block, the safest design and the widest form first."""
+        forms = [form for form in self.vocabulary if type(form) is kind][:_FORMS_TRIED]
+        for design in STARTING_DESIGNS:
+            for network in reversed(self._widenings(design)):
+                for form in forms:
+                    if found := self._insertions(network, form):
+                        yield found[len(found) // 2]
+
+    def _insertions(self, network: Architecture, block: Block) -> list[Architecture]:
+        """Lists the admitted networks that have this block at some place among the network's layers."""
+        layers = network.layers
+        grown = (
+            replace(network, layers=(*layers[:at], block, *layers[at:])) for at in range(len(layers) + 1)
+        )
+        return [found for found in map(self.canonical, grown) if found != network and self.admits(found)]

@@ -4,9 +4,10 @@ from collections.abc import Sequence
 from itertools import product
 from random import Random
 
-from hpcnas.architecture.layers import AvgPool, BatchNorm, Conv, Dense, Flatten, Layer, MaxPool, Pool
-from hpcnas.architecture.network import Architecture, Learning
-from hpcnas.spaces.space import Prefix, Space, redraw
+from hpcnas.architecture import Architecture
+from hpcnas.architecture.block import redraw
+from hpcnas.architecture.blocks import AvgPool, BatchNorm, Block, Conv, Dense, Flatten, MaxPool, Pool
+from hpcnas.spaces.space import Prefix, Space
 
 _CHOICES: dict[str, Sequence] = {
     "filters": (1, 8, 16, 32, 64),
@@ -32,22 +33,22 @@ class MetabuilderSpace(Space):
     vocabulary = (*_FEATURES, Flatten(), *_DENSE)
 
     def sample(self, random: Random) -> Architecture:
-        """The paper's random agent: every legal action is equally likely, the output layer among them."""
+        """Acts as the paper's random agent: every legal action is equally likely, the output layer too."""
         prefix = self.start
         while True:
-            longer = [each for layer in self.vocabulary if (each := self.extend(prefix, layer))]
+            longer = self.extensions(prefix)
             choice = random.randrange(max(1, len(longer) + self.may_end(prefix)))
             if choice == len(longer):
-                return Architecture(prefix.layers, Learning(lr=random.choice(self.learning_rates)))
+                return Architecture(prefix.layers, self.random_learning(random))
             prefix = longer[choice]
 
-    def random_layer(self, dense: bool, random: Random) -> Layer:
-        return random.choice(_DENSE if dense else _FEATURES)
+    def random_layer(self, in_head: bool, random: Random) -> Block:
+        return random.choice(_DENSE if in_head else _FEATURES)
 
-    def alter(self, layer: Layer, random: Random) -> Layer:
+    def alter(self, layer: Block, random: Random) -> Block:
         return redraw(layer, _CHOICES, random)
 
-    def may_follow(self, prefix: Prefix, layer: Layer) -> bool:
+    def may_follow(self, prefix: Prefix, layer: Block) -> bool:
         if not prefix.layers:
             return isinstance(layer, Conv)
         if self.is_whole(prefix) or isinstance(layer, Dense):

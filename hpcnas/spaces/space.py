@@ -1,20 +1,20 @@
 """What every space shares: size limits, the two-part genome, crossover and the three mutations."""
 
 import math
-from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
-from functools import lru_cache
+from collections.abc import Sequence
+from functools import cached_property, lru_cache
 from random import Random
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
-from hpcnas.architecture.layers import Dense, Layer, Shape
-from hpcnas.architecture.network import MAX_LAYERS, MAX_PARAMS, Architecture, Cost, Learning, Task
+from hpcnas.architecture import Architecture, Cost, Learning, Shape, Task
+from hpcnas.architecture.blocks import Block, Dense
+from hpcnas.architecture.network import MAX_LAYERS, MAX_PARAMS
 from hpcnas.errors import InputError
 from hpcnas.spaces.choices import Choices
-from hpcnas.spaces.features import features_of
+from hpcnas.spaces.features import extra_features, features_of
 
-Part = TypeVar("Part", bound=Layer | Learning)
+_LONGEST_SAMPLE = 12  # layers, in a space that draws from its vocabulary and has no limit of its own
+_SAMPLES_FOR_VOCABULARY = 200
 
 
 class Limits(NamedTuple):
@@ -27,22 +27,23 @@ class Limits(NamedTuple):
 class Prefix(NamedTuple):
     """The first layers of a network that is being built one layer at a time."""
 
-    layers: tuple[Layer, ...]
+    layers: tuple[Block, ...]
     shape: Shape
     cost: Cost
 
 
-class Space(ABC):
-    """A genome has two parts: the layers that work on feature maps, then the dense ones.
+class Space:
+    """Says which architectures a strategy may propose, and how they vary.
 
-    `sample`, `mutate` and `crossover` may give an architecture that `admits` then rejects.
+    A subclass needs a `vocabulary` or a `sample` method; the rest follows from either. A genome has two
+    parts: the layers that work on feature maps, then the head. `sample`, `mutate` and `crossover` may return
+    an architecture that `admits` then rejects.
     """
 
     default_layers = MAX_LAYERS
     sizable = False  # whether its networks grow to fill the limit on FLOPs, so that a planner may choose it
     takes_choices = False  # whether it reads `limits.choices`
-    learning_rates: tuple[float, ...] = ()  # if any, every architecture carries one as its learning rate
-    vocabulary: tuple[Layer, ...]  # what a network that is built layer by layer chooses from
+    learning_rates: tuple[float, ...] = ()  # if there are any, every architecture carries one
 
     def __init__(self, task: Task, limits: Limits = Limits()) -> None:  # noqa: B008
         self.task = task
@@ -51,54 +52,83 @@ class Space(ABC):
         self.max_flops = limits.flops or math.inf
         self.start = Prefix((), task.shape, Cost(0, 0))
 
-    @abstractmethod
-    def sample(self, random: Random) -> Architecture: ...
+    @cached_property
+    def vocabulary(self) -> Sequence[Block]:
+        """The layers that a network is built from. Unless a subclass lists them, samples reveal them."""
+        if type(self).sample is Space.sample:
+            raise InputError(f"the space {type(self).__name__} needs a `vocabulary` or a `sample` method")
+        random = Random(0)
+        samples = (self.sample(random) for _ in range(_SAMPLES_FOR_VOCABULARY))
+        return tuple(dict.fromkeys(layer for sample in samples for layer in sample.layers))
 
-    @abstractmethod
-    def random_layer(self, dense: bool, random: Random) -> Layer:
-        """A layer for the dense part, or for the part before it."""
+    def sample(self, random: Random) -> Architecture:
+        """Draws a network of a random depth, layer by layer from the vocabulary."""
+        prefix, depth = self.start, random.randint(1, max(1, min(self.max_layers - 1, _LONGEST_SAMPLE)))
+        while len(prefix.layers) < depth or not self.may_end(prefix):
+            if not (longer := self.extensions(prefix)):
+                break
+            prefix = random.choice(longer)
+        return Architecture(prefix.layers, self.random_learning(random))
 
-    @abstractmethod
-    def alter(self, layer: Layer, random: Random) -> Layer:
-        """The layer with one of its settings drawn again."""
+    def random_learning(self, random: Random) -> Learning:
+        """Draws the learning settings of a new network."""
+        return Learning(lr=random.choice(self.learning_rates)) if self.learning_rates else Learning()
 
-    @abstractmethod
-    def may_follow(self, prefix: Prefix, layer: Layer) -> bool:
-        """The space's placement rules."""
+    def random_layer(self, in_head: bool, random: Random) -> Block:
+        """Draws a layer for the head, or for the part before it."""
+        return random.choice(
+            [layer for layer in self.vocabulary if layer.in_head == in_head] or self.vocabulary
+        )
 
-    @abstractmethod
+    def alter(self, layer: Block, random: Random) -> Block:
+        """Returns another form of the same block."""
+        forms = [other for other in self.vocabulary if type(other) is type(layer) and other != layer]
+        return random.choice(forms) if forms else self.random_layer(layer.in_head, random)
+
+    def may_follow(self, prefix: Prefix, layer: Block) -> bool:
+        """Tells whether the space's rules let this layer come next. Shapes and limits are checked apart."""
+        return True
+
     def is_whole(self, prefix: Prefix) -> bool:
-        """Whether the space's rules let the output layer come next."""
+        """Tells whether the space's rules let the output layer come next."""
+        return bool(prefix.layers)
 
     def starting_networks(self) -> list[Architecture]:
-        """A few admitted networks that are good on most data, the safest first."""
+        """Lists a few admitted networks that are good on most data, the safest first."""
         return []
 
-    def baseline(self) -> Architecture | None:
-        """Returns a plain network within the limits, which the winner is compared with."""
-        return None
+    def canonical(self, architecture: Architecture) -> Architecture:
+        """Returns the one way in which the space writes this network, so that none is trained twice."""
+        return architecture
 
     def cost(self, architecture: Architecture) -> Cost:
         return architecture.cost(self.task)
 
     def features(self, architecture: Architecture) -> Sequence[float]:
-        """Equally many numbers for any network that fits the images; alike for networks that score alike."""
-        return features_of(architecture, self.task)
+        """Describes any network that fits the images in equally many numbers, for a surrogate."""
+        return features_of(architecture, self.task, self.extra_features)
 
-    def canonical(self, architecture: Architecture) -> Architecture:
-        """The one way in which the space writes this network."""
-        return architecture
+    @cached_property
+    def extra_features(self) -> tuple[str, ...]:
+        """The names of the features that this space's blocks have beyond the standard ones."""
+        return extra_features(self.vocabulary)
 
-    def extend(self, prefix: Prefix, layer: Layer) -> Prefix | None:
-        """The prefix with one more layer, or None if that breaks a rule or a limit."""
+    def extend(self, prefix: Prefix, layer: Block) -> Prefix | None:
+        """Returns the prefix with one more layer, or None if that breaks a rule or a limit."""
         if len(prefix.layers) + 2 > self.max_layers or not self.may_follow(prefix, layer):
             return None
         return self._within_limits(prefix, layer)
 
+    def extensions(self, prefix: Prefix) -> list[Prefix]:
+        """Lists all that one more layer of the vocabulary can make of the prefix."""
+        return [longer for layer in self.vocabulary if (longer := self.extend(prefix, layer))]
+
     def may_end(self, prefix: Prefix) -> bool:
+        """Tells whether the rules and the limits let the output layer come next."""
         return self.is_whole(prefix) and self._within_limits(prefix, Dense(self.task.classes)) is not None
 
     def admits(self, architecture: Architecture) -> bool:
+        """Tells whether the network fits the images, and keeps the space's rules and limits."""
         prefix = self.start
         for layer in architecture.layers:
             if (longer := self.extend(prefix, layer)) is None:
@@ -107,30 +137,33 @@ class Space(ABC):
         return self.may_end(prefix)
 
     def crossover(self, first: Architecture, second: Architecture, random: Random) -> Architecture:
-        """One-point crossover, each part being cut separately."""
-        layers: list[Layer] = []
-        for head, tail in zip(_parts(first), _parts(second), strict=True):
-            layers += head[: random.randint(min(1, len(head)), len(head))]
-            layers += tail[random.randint(min(1, len(tail)), len(tail)) :]
-        return Architecture(tuple(layers), random.choice([first, second]).learning)
+        """Applies one-point crossover to each part separately. `first` counts as the child's parent."""
+        layers: list[tuple[int | None, Block]] = []
+        for own, other in zip(_parts(first), _parts(second), strict=True):
+            layers += own[: random.randint(min(1, len(own)), len(own))]
+            layers += [(None, layer) for _, layer in other[random.randint(min(1, len(other)), len(other)) :]]
+        return first.child(layers, random.choice([first, second]).learning)
 
     def mutate(self, architecture: Architecture, random: Random) -> Architecture:
-        """Changes a layer (half of the time), adds one or deletes one. The rate changes like a layer."""
-        layers = list(architecture.layers)
+        """Changes a layer (half of the time), adds one or deletes one. The child's `origin` tells which.
+
+        A learning rate is changed as if it were a layer.
+        """
+        layers: list[tuple[int | None, Block]] = list(enumerate(architecture.layers))
         kind = random.choices(["change", "add", "delete"], [2, 1, 1])[0] if layers else "add"
         if kind == "add":
-            position, features = random.randint(0, len(layers)), len(_parts(architecture)[0])
-            dense = position > features or (position == features and random.random() < 0.5)
-            layers.insert(position, self.random_layer(dense, random))
+            place, head = random.randint(0, len(layers)), len(_parts(architecture)[0])
+            in_head = place > head or (place == head and random.random() < 0.5)
+            layers.insert(place, (None, self.random_layer(in_head, random)))
         elif kind == "delete":
             del layers[random.randrange(len(layers))]
-        elif (position := random.randrange(len(layers) + bool(self.learning_rates))) < len(layers):
-            layers[position] = self.alter(layers[position], random)
+        elif (place := random.randrange(len(layers) + bool(self.learning_rates))) < len(layers):
+            layers[place] = place, self.alter(architecture.layers[place], random)
         else:
-            return replace(architecture, learning=Learning(lr=random.choice(self.learning_rates)))
-        return replace(architecture, layers=tuple(layers))
+            return architecture.child(layers, self.random_learning(random))
+        return architecture.child(layers)
 
-    def _within_limits(self, prefix: Prefix, layer: Layer) -> Prefix | None:
+    def _within_limits(self, prefix: Prefix, layer: Block) -> Prefix | None:
         if (step := _step(layer, prefix.shape)) is None:
             return None
         shape, params, flops = step
@@ -140,25 +173,16 @@ class Space(ABC):
         return Prefix((*prefix.layers, layer), shape, cost)
 
 
-def redraw(part: Part, choices: Mapping[str, Sequence], random: Random) -> Part:
-    """The part with one of those settings that it has drawn again from `choices`."""
-    settings = vars(part)
-    names = [name for name in choices if name in settings]
-    if not names:
-        return part
-    name = random.choice(names)
-    return replace(part, **{name: random.choice(choices[name])})
-
-
 @lru_cache(maxsize=1 << 16)
-def _step(layer: Layer, shape: Shape) -> tuple[Shape, int, int] | None:
+def _step(layer: Block, shape: Shape) -> tuple[Shape, int, int] | None:
     try:
         return layer.output(shape), layer.params(shape), layer.flops(shape)
     except InputError:
         return None
 
 
-def _parts(architecture: Architecture) -> tuple[tuple[Layer, ...], tuple[Layer, ...]]:
-    layers = architecture.layers
-    cut = next((place for place, layer in enumerate(layers) if isinstance(layer, Dense)), len(layers))
+def _parts(architecture: Architecture) -> tuple[list[tuple[int, Block]], list[tuple[int, Block]]]:
+    """Returns the numbered layers before the head, and those of the head."""
+    layers = list(enumerate(architecture.layers))
+    cut = next((place for place, layer in layers if layer.in_head), len(layers))
     return layers[:cut], layers[cut:]

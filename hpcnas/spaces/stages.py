@@ -4,7 +4,8 @@ from collections.abc import Iterator
 from random import Random
 from typing import NamedTuple
 
-from hpcnas.architecture.layers import ConvBn, Dense, Dropout, GlobalPool, Layer, Residual, Shape
+from hpcnas.architecture import Shape
+from hpcnas.architecture.blocks import Block, ConvBn, Dense, Dropout, GlobalAvgPool, Residual
 
 STRIDE_ABOVE = 48  # the side from which the first convolution skips pixels
 _LAST_MAP = 24  # stages are added until the map has at most this many pixels
@@ -16,15 +17,15 @@ class Design(NamedTuple):
 
     depths: tuple[int, ...]  # convolutions in each of the last stages; earlier stages have one
     growth: float  # of the width from one stage to the next
-    head: tuple[Layer, ...] = ()
+    head: tuple[Block, ...] = ()
 
-    def layers(self, shape: Shape, last_width: float) -> list[Layer]:
+    def layers(self, shape: Shape, last_width: float) -> list[Block]:
         """Returns the layers for images of this shape. The space rounds their widths afterwards."""
         reductions = list(_reductions(shape))
         depths = ((1,) * len(reductions) + self.depths)[-len(reductions) :]
-        layers: list[Layer] = []
+        layers: list[Block] = []
         for stage, (depth, (stride, pool, _)) in enumerate(zip(depths, reductions, strict=True)):
-            width = max(1, round(last_width / self.growth ** (len(depths) - 1 - stage)))
+            width = round(last_width / self.growth ** (len(depths) - 1 - stage))
             if not layers:  # only the first convolution has few enough channels to be cheap on the full map
                 layers += [ConvBn(width, stride=stride, pool=pool if depth == 1 else 1)]
                 layers += [ConvBn(width, pool=pool)] * (depth > 1)
@@ -35,7 +36,7 @@ class Design(NamedTuple):
         return layers if has_nothing_to_average else [*layers, *self.head]
 
 
-_GAP, _DROPOUT = (GlobalPool(),), (Dropout(0.1),)
+_GAP, _DROPOUT = (GlobalAvgPool(),), (Dropout(0.1),)
 # The safest first. The last ones spend more FLOPs on a parameter, for when parameters are what is limited.
 STARTING_DESIGNS = (
     Design((2, 2), 1.6, _DROPOUT),
@@ -46,7 +47,6 @@ STARTING_DESIGNS = (
     Design((2, 2, 2), 1.5, _GAP),
     Design((2, 3, 3), 1.25, _GAP),
 )
-BASELINE = Design((2, 1), 1.7, (Dense(128),))
 
 
 def random_design(random: Random) -> Design:

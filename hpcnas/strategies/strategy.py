@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from random import Random
 from typing import NamedTuple
 
-from hpcnas.architecture import Architecture
+from hpcnas.architecture import Architecture, Origin, parse
+from hpcnas.errors import InputError
 from hpcnas.spaces import Space
 
 _ATTEMPTS = 20
@@ -28,25 +29,42 @@ class Strategy(ABC):
         self.space, self.random = space, random
         self.seen: set[Architecture] = set()
         self.pending: set[Architecture] = set()
+        self._origins: dict[Architecture, Origin] = {}
 
     @abstractmethod
-    def propose(self) -> Architecture:
-        """A network worth training. If it is not new or not admitted, this is called again."""
+    def propose(self) -> Architecture | str:
+        """Returns a network worth training, or its text. It is asked again if that is not new or admitted."""
 
     @abstractmethod
     def learn(self, evaluations: Sequence[Evaluation]) -> None:
         """Takes results in the order of their arrival, including ones that it never proposed."""
 
     def warm_up(self) -> None:  # noqa: B027
-        """Called while the first candidates train: the moment for slow imports and compiling."""
+        """Does slow imports and compiling. It is called while the first candidates train."""
 
     def ask(self, count: int) -> list[Architecture]:
-        """Up to `count` new networks. Fewer means none for now, or none left in the space."""
+        """Returns up to `count` new networks. Fewer means none for now, or none left in the space."""
         found: list[Architecture] = []
-        while len(found) < count and (architecture := self._new()):
+        while len(found) < count and (proposal := self._new()):
+            # The copy forgets the mutants between it and its parent, which would otherwise stay in memory.
+            architecture = Architecture(proposal.layers, proposal.learning)
+            origin = proposal.origin
+            while origin and origin.parent not in self.seen:
+                origin = origin.earlier()
+            if origin:
+                self._origins[architecture] = origin
             self.expect(architecture)
             found.append(architecture)
         return found
+
+    def origin_of(self, architecture: Architecture) -> Origin | None:
+        """Returns the known network that a proposal was bred from, and which layers came from which."""
+        return self._origins.get(architecture)
+
+    def parent_of(self, architecture: Architecture) -> Architecture | None:
+        """Returns the known network that a proposal was bred from, or None if it was drawn afresh."""
+        origin = self.origin_of(architecture)
+        return origin.parent if origin else None
 
     def expect(self, architecture: Architecture) -> None:
         """Notes that this network is in training."""
@@ -54,13 +72,14 @@ class Strategy(ABC):
         self.pending.add(architecture)
 
     def tell(self, evaluations: Sequence[Evaluation]) -> None:
+        """Notes that these trainings have ended, and learns from them."""
         for evaluation in evaluations:
             self.seen.add(evaluation.architecture)
             self.pending.discard(evaluation.architecture)
         self.learn(evaluations)
 
     def mutated_until_new(self, architecture: Architecture) -> Architecture:
-        """It may give up, and return a repeat."""
+        """Mutates a network that was proposed before until it is new. It may give up, and return a repeat."""
         for _ in range(_ATTEMPTS):
             if architecture not in self.seen:
                 break
@@ -69,11 +88,19 @@ class Strategy(ABC):
         return architecture
 
     def _new(self) -> Architecture | None:
-        """A strategy that keeps repeating itself must not leave workers idle, so it is helped along."""
+        """Finds a new, admitted network. A strategy that repeats itself is helped, so that no worker idles."""
         for attempt in range(50 * _ATTEMPTS):
-            drawn = self.propose() if attempt < 3 * _ATTEMPTS else self.space.sample(self.random)
+            drawn = self._proposal() if attempt < 3 * _ATTEMPTS else self.space.sample(self.random)
             architecture = self.space.canonical(drawn)
             architecture = architecture if attempt < _ATTEMPTS else self.mutated_until_new(architecture)
             if architecture not in self.seen and self.space.admits(architecture):
                 return architecture
         return None
+
+    def _proposal(self) -> Architecture:
+        proposal = self.propose()
+        if not isinstance(proposal, Architecture | str):
+            raise InputError(
+                f"{type(self).__name__}.propose must return an architecture or its text, not {proposal!r}"
+            )
+        return parse(proposal) if isinstance(proposal, str) else proposal

@@ -37,7 +37,7 @@ class Backend:
     options: tuple[tuple[str, Any], ...] = ()
 
     def for_dense_layers(self) -> "Backend":
-        """Eigen also wins on their long sums; YNNPACK on the transforms' short ones."""
+        """Leaves matrix products to Eigen, which wins on long sums; YNNPACK wins on the transforms' short ones."""
         swapped = {_YNNPACK_TAKES: "LIBRARY_FUSION_TYPE_REDUCE"}
         return replace(self, options=tuple((name, swapped.get(name, value)) for name, value in self.options))
 
@@ -45,20 +45,22 @@ class Backend:
         return jax.jit(function, compiler_options=dict(self.options) or None, **how)
 
     def part(self, function: Callable, **how: Any) -> Callable:
-        """A piece of a network. Inside a fused program, `jit` still saves tracing it again."""
+        """Compiles a piece of a training step. Inside a fused program, `jit` still saves tracing it again."""
         return jax.jit(function, **how) if self.fused else self.jit(function, **how)
 
     def whole(self, function: Callable, **how: Any) -> Callable:
-        """A function that calls parts."""
+        """Compiles a function that calls parts, if they are not programs of their own."""
         return self.jit(function, **how) if self.fused else function
 
 
 def for_gpu(memory_bytes: int, dtype: str = "bfloat16") -> Backend:
+    """Returns the choices for a GPU with this much memory. They also work on a CPU, slowly, for tests."""
     return Backend("NHWC", dtype, fused=True, steps_a_call=10, resident_bytes=memory_bytes // 3)
 
 
 @cache
 def detect() -> Backend:
+    """Returns the choices for this process's device."""
     jax.config.update("jax_cpu_enable_async_dispatch", False)  # handing over to a thread only costs time
     device = jax.devices()[0]
     if device.platform == "cpu":
@@ -70,7 +72,7 @@ def detect() -> Backend:
 
 
 def _accepted(options: dict[str, Any]) -> tuple[tuple[str, Any], ...]:
-    """XLA's options come and go between releases, and these only affect speed."""
+    """Keeps the options that this release of XLA knows. They only affect speed."""
     probe, accepted = jax.jit(lambda: None).lower(), []
     for name, value in options.items():
         with suppress(jax.errors.JaxRuntimeError):

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from hpcnas.architecture.layers import Shape
+from hpcnas.architecture import Shape
 from hpcnas.data.scaling import is_linear, scale, split_float64
 from hpcnas.training.backend import Backend
 from hpcnas.training.recipes import Recipe

@@ -6,13 +6,13 @@ import jax
 import numpy as np
 
 from hpcnas.training.batches import Feed, ordered_plans
-from hpcnas.training.network import Network
-from hpcnas.training.packing import Arrays
+from hpcnas.training.learner import CompiledNetwork
 from hpcnas.training.recipes import Recipe
+from hpcnas.training.variables import Arrays
 
 
 def logits(
-    network: Network,
+    network: CompiledNetwork,
     weights: Arrays,
     feed: Feed,
     indices: np.ndarray,
@@ -20,6 +20,7 @@ def logits(
     augmented_by: Recipe | None = None,
     after_batch: Callable[[], object] = lambda: None,
 ) -> np.ndarray:
+    """Returns [images, classes] for the images with these indices, augmented if a recipe is given."""
     weights, batches = jax.device_put(weights), []
     for plan in ordered_plans(indices, feed.shape, network.batch, augmented_by):
         batches.append(network.infer(weights, feed.batch(plan, scaling)))
@@ -28,7 +29,7 @@ def logits(
 
 
 def softmax(logits: np.ndarray) -> np.ndarray:
-    """JAX's would be compiled for each shape, and SciPy's takes longer to import than all its calls."""
+    """Turns logits into probabilities. JAX's would be compiled for each shape, and SciPy's is slow to import."""
     odds = np.exp(logits - logits.max(1, keepdims=True))
     return odds / odds.sum(1, keepdims=True)
 

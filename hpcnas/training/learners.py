@@ -4,10 +4,12 @@ from collections.abc import Sequence
 
 from hpcnas.architecture import Architecture, Task
 from hpcnas.training.backend import Backend
-from hpcnas.training.crew import Crew, HelperLost
+from hpcnas.training.cpu.data_parallel import DataParallelLearner, HelperLost
+from hpcnas.training.cpu.learner import CpuLearner
+from hpcnas.training.gpu_learner import GpuLearner
 from hpcnas.training.learner import Learner, Step
-from hpcnas.training.packing import Arrays
 from hpcnas.training.recipes import Recipe
+from hpcnas.training.variables import Arrays
 
 __all__ = ["Arrays", "HelperLost", "Learner", "Step", "learner_for"]
 
@@ -20,4 +22,8 @@ def learner_for(
     lent: Sequence[Sequence[int]] = (),
 ) -> Learner:
     """Returns a learner for one network. `lent` has the cores of each idle CPU worker that may help."""
-    return Crew(architecture, task, recipe, lent) if lent else Learner(architecture, task, recipe, backend)
+    if backend.fused:
+        return GpuLearner(architecture, task, recipe, backend)
+    if helpers := lent[: recipe.batch - 1]:  # each needs an image at least
+        return DataParallelLearner(architecture, task, recipe, backend, helpers)
+    return CpuLearner(architecture, task, recipe, backend)

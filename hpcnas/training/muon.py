@@ -9,16 +9,19 @@ from typing import Any
 
 import numpy as np
 
-from hpcnas.training.packing import Arrays
 from hpcnas.training.recipes import MUON_RMS
+from hpcnas.training.variables import Arrays
 
 _COEFFICIENTS = (3.4445, -4.7750, 2.0315)
 _STEPS = 5
 
 
 def orthogonalise(kernels: Arrays, batch_up_to: int = 0) -> Arrays:
-    """Gram matrices up to the size `batch_up_to` are padded to it and iterated as one, for fewer launches."""
-    flat = {name: each.reshape(-1, each.shape[-1]) for name, each in kernels.items()}
+    """Returns each kernel's orthogonal form, scaled to the size of one of Adam's updates.
+
+    Gram matrices up to the size `batch_up_to` are padded to it and iterated as one, for fewer launches.
+    """
+    flat = {name: kernel.reshape(-1, kernel.shape[-1]) for name, kernel in kernels.items()}
     batches: dict[int, list[str]] = defaultdict(list)
     for name, x in flat.items():
         batches[max(min(x.shape), batch_up_to)].append(name)
@@ -39,7 +42,7 @@ def _tall(x: Any) -> bool:
 
 
 def _whiteners(grams: Any) -> Any:
-    """For each X'X, the matrix that takes X to its orthogonal form."""
+    """Returns for each X'X the matrix that takes X to its orthogonal form."""
     identity = np.eye(grams.shape[-1], dtype=np.float32)
     squared_norms = grams.trace(axis1=1, axis2=2)[:, None, None] + 1e-20
     grams, products = grams / squared_norms, identity / squared_norms**0.5

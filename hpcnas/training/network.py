@@ -1,86 +1,197 @@
-"""A network as a chain of compiled stages: forward, backward and inference."""
+"""An architecture as a Flax module. Training, prediction and users' own code all run this one definition."""
 
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
-import numpy as np
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from flax.traverse_util import flatten_dict
 from jax import Array
 
-from hpcnas.architecture import Architecture, Task
-from hpcnas.training.backend import Backend
-from hpcnas.training.kernels.normalisation import moments
-from hpcnas.training.lowering import Link, lower
-from hpcnas.training.packing import Arrays
-from hpcnas.training.stage import Stage, shared_stage
+from hpcnas.architecture import Architecture, Shape
+from hpcnas.architecture.blocks import Block
+from hpcnas.architecture.geometry import Padding
+from hpcnas.errors import InputError
+from hpcnas.training import operations
+from hpcnas.training.initialisers import GLOROT_UNIFORM, ONES, ZEROS, Initialiser
+
+Path = tuple[str, ...]  # of a variable or a submodule, within a module
+
+MOMENTUM = 0.9  # of batch norm's running averages
 
 
-class Network:
-    """Weights are flat dictionaries, with names such as `0.kernel`."""
+class Kernels:
+    """Carries out the functions of `operations` as they are written. A device may subclass it for speed."""
 
-    def __init__(self, architecture: Architecture, task: Task, batch: int, backend: Backend) -> None:
-        self.batch = batch
-        sizes = dict(zip("NHWC", (batch, *task.shape), strict=True))
-        shape, first = tuple(sizes[axis] for axis in backend.layout), True
-        self.chain: list[tuple[Link, Stage]] = []
-        for link in lower(architecture, task):
-            stage = shared_stage(link.operation, shape, first, backend)
-            self.chain.append((link, stage))
-            shape, first = stage.output.shape, first and not stage.params
-        self.params = {f"{link.owner}.{k}": v for link, stage in self.chain for k, v in stage.params.items()}
-        self.moments = {
-            f"{link.owner}.{k}": v for link, stage in self.chain for k, v in stage.moments.items()
-        }
-        self.infer = backend.whole(self._infer)
+    def run(self, operation: Callable, *arrays: Array, **settings: Any) -> Any:
+        return operation(*arrays, **settings)
 
-    def forward(self, params: Arrays, x: Array, noise: Any) -> tuple[Array, Arrays, list]:
-        """The logits, each batch norm's sums, and the tape for `backward`. `noise` has a uint32 a stage."""
-        tape, sums, skipped = [], {}, x
-        for position, (link, stage) in enumerate(self.chain):
-            if link.skip == "opens":
-                skipped = x
-            x, batch_sums, saved = stage.forward(_own(params, link, stage.params), x, noise[position])
-            if link.skip == "closes":
-                x = x + skipped
-            if batch_sums:
-                sums[link.owner] = batch_sums
-            tape.append(saved)
-        return x, sums, tape
-
-    def backward(self, tape: list, gradient: Array) -> Arrays:
-        """From the gradient of the logits to those of the weights. Empties the tape."""
-        gradients: Arrays = {}
-        skipped = gradient
-        for link, stage in reversed(self.chain):
-            if link.skip == "closes":
-                skipped = gradient
-            of_params, gradient = stage.backward(tape.pop(), gradient)
-            gradients |= {f"{link.owner}.{name}": value for name, value in of_params.items()}
-            if stage.first:
-                break
-            if link.skip == "opens":
-                gradient = gradient + skipped
-        return gradients
-
-    def _infer(self, weights: Arrays, x: Array) -> Array:
-        skipped = x
-        for link, stage in self.chain:
-            if link.skip == "opens":
-                skipped = x
-            x = stage.infer(_own(weights, link, stage.params), _own(weights, link, stage.moments), x)
-            if link.skip == "closes":
-                x = x + skipped
-        return x
-
-    def moments_from(self, recent_sums: Iterable[Arrays]) -> Arrays:
-        """The mean and variance that each batch norm infers with, from the sums of some training batches."""
-        found: Arrays = {}
-        for link, stage in self.chain:
-            if stage.moments:
-                total, squares = np.array([sums[link.owner] for sums in recent_sums], np.float64).mean(0)
-                mean, var = moments(total, squares, stage.input.size // len(total))
-                found |= {f"{link.owner}.mean": np.float32(mean), f"{link.owner}.var": np.float32(var)}
-        return found
+    def dropout(self, module: nn.Module, x: Array, rate: float) -> Array:
+        return self.run(operations.dropout, x, module.make_rng("dropout"), rate=rate)
 
 
-def _own(weights: Arrays, link: Link, names: Iterable[str]) -> Arrays:
-    return {name: weights[f"{link.owner}.{name}"] for name in names}
+PLAIN = Kernels()
+
+
+class Network(nn.Module):
+    """Maps scaled images [batch, height, width, channels] to logits [batch, classes].
+
+    Its variables are `params` and `batch_stats`, each by layer: "0", "1" and so on, then "output".
+    With `training=True` it needs a "dropout" key and mutable `batch_stats`, as Flax's own layers do.
+    """
+
+    architecture: Architecture
+    classes: int
+    kernels: Kernels = PLAIN
+
+    def setup(self) -> None:
+        layers = self.architecture.named_layers(self.classes)
+        self.layers = [BlockModule(block, self.kernels, name=name) for name, block in layers.items()]
+
+    def __call__(self, x: Array, training: bool = False) -> Array:
+        return self.layers[-1](self.embed(x, training), training)
+
+    def embed(self, x: Array, training: bool = False) -> Array:
+        """Returns the features [batch, features] that enter the output layer."""
+        for layer in self.layers[:-1]:
+            x = layer(x, training)
+        return operations.flatten(x)
+
+
+class Moments(NamedTuple):
+    """What a batch norm saw in one batch, by channel."""
+
+    mean: Array
+    mean_square: Array
+
+
+class BlockModule(nn.Module):
+    """The Flax module of one block, whose body is the block's `forward`.
+
+    `forward` may use any Flax layer. The methods here are those that have tuned kernels. They keep their
+    weights in this module under fixed names, so a block that needs one twice makes children.
+    """
+
+    block: Block
+    kernels: Kernels = PLAIN
+
+    @nn.compact
+    def __call__(self, x: Array, training: bool = False) -> Array:
+        y, promised = self.block.forward(self, x, training), self.block.output(x.shape[1:])
+        if y.shape != (len(x), *promised):
+            raise InputError(f"{self.block} turns {x.shape} into {y.shape}, but its `output` says {promised}")
+        return y.astype(x.dtype)
+
+    @nn.nowrap
+    def child(self, block: Block, name: str) -> "BlockModule":
+        """Returns the module of a block within this one. Calling it several times shares its weights."""
+        return BlockModule(block, self.kernels, name=name)
+
+    @nn.nowrap
+    def convolve(self, x: Array, filters: int, size: int, stride: int = 1, pad: Padding = "same") -> Array:
+        """Convolves with the weight `kernel`, and adds no bias."""
+        kernel = self._weight("kernel", GLOROT_UNIFORM, (size, size, x.shape[-1], filters))
+        return self.kernels.run(operations.convolve, x, kernel, stride=stride, pad=pad)
+
+    @nn.nowrap
+    def linear(self, x: Array, units: int) -> Array:
+        """Multiplies the last axis by the weight `kernel`, and adds no bias."""
+        return self.kernels.run(
+            operations.linear, x, self._weight("kernel", GLOROT_UNIFORM, (x.shape[-1], units))
+        )
+
+    @nn.nowrap
+    def bias_and_activate(self, x: Array, act: str) -> Array:
+        """Adds the weight `bias`, and applies the activation of this name."""
+        return self.kernels.run(
+            operations.bias_and_activate, x, self._weight("bias", ZEROS, x.shape[-1:]), act=act
+        )
+
+    @nn.nowrap
+    def batch_norm(self, x: Array, training: bool, relu: bool = False) -> Array:
+        """Normalises the last axis, with the weights `scale` and `bias` and the statistics `mean` and `var`."""
+        shape = x.shape[-1:]
+        bias, scale = self._weight("bias", ZEROS, shape), self._weight("scale", ONES, shape)
+        if not training:
+            mean, var = self._statistic("mean", ZEROS, shape), self._statistic("var", ONES, shape)
+            return self.kernels.run(operations.normalise, x, scale, bias, mean.value, var.value, relu=relu)
+        y, batch_mean, mean_square = self.kernels.run(operations.normalise_batch, x, scale, bias, relu=relu)
+        # hpcnas's own training averages these over its last batches, and passes no running averages in.
+        self.sow("intermediates", "moments", Moments(batch_mean, mean_square))
+        if self.is_initializing() or self.has_variable("batch_stats", "mean"):
+            mean, var = self._statistic("mean", ZEROS, shape), self._statistic("var", ONES, shape)
+            if not self.is_initializing():
+                mean.value = MOMENTUM * mean.value + (1 - MOMENTUM) * batch_mean
+                var.value = MOMENTUM * var.value + (1 - MOMENTUM) * operations.variance(
+                    batch_mean, mean_square
+                )
+        return y
+
+    @nn.nowrap
+    def max_pool(self, x: Array, size: int, stride: int, pad: Padding = "valid") -> Array:
+        """Takes the largest value of each window."""
+        if size == stride == 1:
+            return x
+        return self.kernels.run(operations.max_pool, x, size=size, stride=stride, pad=pad)
+
+    @nn.nowrap
+    def avg_pool(self, x: Array, size: int, stride: int, pad: Padding = "valid") -> Array:
+        """Takes the mean of each window, leaving padding out."""
+        return self.kernels.run(operations.avg_pool, x, size=size, stride=stride, pad=pad)
+
+    @nn.nowrap
+    def global_avg_pool(self, x: Array) -> Array:
+        """Takes the mean of each channel."""
+        return self.kernels.run(operations.global_avg_pool, x)
+
+    @nn.nowrap
+    def flatten(self, x: Array) -> Array:
+        """Returns [batch, features], in the order height, width, channel."""
+        return x if x.ndim == 2 else self.kernels.run(operations.flatten, x)
+
+    @nn.nowrap
+    def dropout(self, x: Array, rate: float, training: bool) -> Array:
+        """Drops this share of the values in training, and none at inference."""
+        return self.kernels.dropout(self, x, rate) if training and rate and not self.is_initializing() else x
+
+    @nn.nowrap
+    def _weight(self, name: str, initialiser: Initialiser, shape: Shape) -> Array:
+        self._note(name, initialiser)
+        return self.param(name, initialiser.in_flax, shape)
+
+    @nn.nowrap
+    def _statistic(self, name: str, initialiser: Initialiser, shape: Shape) -> nn.Variable:
+        self._note(name, initialiser)
+        return self.variable("batch_stats", name, initialiser.in_flax, None, shape)
+
+    @nn.nowrap
+    def _note(self, name: str, initialiser: Initialiser) -> None:
+        if self.is_initializing():  # `variables.declared` reads this, to draw the weight on the host
+            self.sow("intermediates", name, initialiser)
+
+
+def training_pass(
+    module: nn.Module, variables: dict, x: Array, key: Array
+) -> tuple[Array, dict[Path, Moments], dict[Path, Array]]:
+    """Applies a module in training.
+
+    Returns its output, the moments that each tuned batch norm saw, and the new `batch_stats`.
+    """
+    mutable = ["batch_stats", "intermediates"]
+    y, changed = module.apply(variables, x, True, rngs={"dropout": key}, mutable=mutable)
+    moments = {
+        path[:-1]: seen[0] if len(seen) == 1 else jax.tree.map(lambda *calls: jnp.stack(calls).mean(0), *seen)
+        for path, seen in sown(changed, Moments).items()
+    }
+    return y, moments, flatten_dict(changed.get("batch_stats", {}))  # type: ignore[return-value]
+
+
+def sown(variables: Any, kind: type) -> dict[Path, tuple]:
+    """Returns the values of one type that a module has recorded, one for each call."""
+    recorded = flatten_dict(variables.get("intermediates", {}))
+    return {
+        path: calls
+        for path, calls in recorded.items()
+        if isinstance(calls, tuple) and isinstance(calls[0], kind)
+    }

@@ -1,125 +1,73 @@
-"""The Flax modules that every layer is made of. Each is small, so that many networks share its programs."""
+"""The operations that the built-in blocks are made of, in plain JAX.
 
-import math
-from collections.abc import Callable
-from functools import partial
-from typing import NamedTuple
+Feature maps are [batch, height, width, channels]. Weights are float32, and are cast to the input's type.
+A device may swap any of these functions for a tuned kernel with the same arguments.
+"""
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
 
-from hpcnas.architecture.layers import Activation, Padding
-from hpcnas.training.kernels import Layout, spatial_axes
-from hpcnas.training.kernels.convolution import convolve
-from hpcnas.training.kernels.normalisation import normalise, normalise_batch
-from hpcnas.training.kernels.pooling import average_pool, max_pool
-
-# All of them rise monotonically, which lets max pooling go first.
-ACTIVATIONS: dict[Activation, Callable[[Array], Array]] = {
-    "relu": lambda x: x * (x > 0),
-    "leaky_relu": lambda x: x * (0.1 + 0.9 * (x >= 0)).astype(x.dtype),
-    "tanh": jnp.tanh,
-    "sigmoid": nn.sigmoid,
-    "hard_sigmoid": lambda x: jnp.clip(0.2 * x + 0.5, 0, 1),  # Keras's of 2018, not JAX's
-    "linear": lambda x: x,
-}
-
-# The gradient works these out again: saving masks would take another loop, to compile and to run.
-_recomputed = partial(jax.checkpoint, prevent_cse=False)
-
-# Only shapes are taken from here: `learner.initial_weights` draws the values, which needs no compiling.
-_SHAPE_ONLY = nn.initializers.zeros
+from hpcnas.architecture.activations import ACTIVATIONS
+from hpcnas.architecture.blocks.batch_norm import EPSILON
+from hpcnas.architecture.geometry import Padding
 
 
-class Mode(NamedTuple):
-    layout: Layout
-    noise: Array | None  # a uint32 that seeds dropout; None outside training
+def convolve(x: Array, kernel: Array, *, stride: int, pad: Padding) -> Array:
+    """Correlates a feature map with a [size, size, channels, filters] kernel."""
+    layouts = "NHWC", "HWIO", "NHWC"
+    return lax.conv_general_dilated(
+        x, kernel.astype(x.dtype), (stride, stride), pad.upper(), None, None, layouts
+    )
 
 
-class Convolve(nn.Module):
-    filters: int
-    size: int
-    stride: int
-    pad: Padding
-
-    @nn.compact
-    def __call__(self, x: Array, mode: Mode) -> Array:
-        kernel = self.param("kernel", _SHAPE_ONLY, (self.size, self.size, x.shape[-1], self.filters))
-        return convolve(x, kernel.astype(x.dtype), self.stride, self.pad, mode.layout)
+def linear(x: Array, kernel: Array) -> Array:
+    """Multiplies the last axis by an [inputs, units] kernel."""
+    return x @ kernel.astype(x.dtype)
 
 
-class Project(nn.Module):
-    units: int
-
-    @nn.compact
-    def __call__(self, x: Array, mode: Mode) -> Array:
-        return x @ self.param("kernel", _SHAPE_ONLY, (x.shape[-1], self.units)).astype(x.dtype)
+def bias_and_activate(x: Array, bias: Array, *, act: str) -> Array:
+    """Adds a bias to each channel, and applies the activation of this name."""
+    return ACTIVATIONS[act].function(jax.nn, x + bias.astype(x.dtype))
 
 
-class Activate(nn.Module):
-    """Adds the bias first."""
-
-    act: Activation
-
-    @nn.compact
-    def __call__(self, x: Array, mode: Mode) -> Array:
-        bias = self.param("bias", _SHAPE_ONLY, x.shape[-1:])
-        return _recomputed(lambda x, bias: ACTIVATIONS[self.act](x + bias.astype(x.dtype)))(x, bias)
+def normalise(x: Array, scale: Array, bias: Array, mean: Array, var: Array, *, relu: bool) -> Array:
+    """Applies batch norm with known statistics: scale (x - mean) / sqrt(var + epsilon) + bias."""
+    y = ((x - mean) * (scale * lax.rsqrt(var + EPSILON)) + bias).astype(x.dtype)
+    return nn.relu(y) if relu else y
 
 
-class Normalise(nn.Module):
-    """Training reports each batch's sums; `mean` and `var` are set from the last of them."""
-
-    relu: bool
-
-    @nn.compact
-    def __call__(self, x: Array, mode: Mode) -> Array:
-        scale, bias = (self.param(name, _SHAPE_ONLY, x.shape[-1:]) for name in ("scale", "bias"))
-        if mode.noise is None:
-            mean, var = (self.variable("moments", name, jnp.zeros_like, bias) for name in ("mean", "var"))
-            return normalise(x, scale, bias, mean.value, var.value, self.relu)
-        y, sums = normalise_batch(x, scale, bias, self.relu)
-        self.put_variable("batch", "sums", sums)
-        return y
+def normalise_batch(x: Array, scale: Array, bias: Array, *, relu: bool) -> tuple[Array, Array, Array]:
+    """Applies batch norm with the batch's own statistics. Also returns each channel's mean and mean square."""
+    values = x.astype(jnp.float32).reshape(-1, x.shape[-1])
+    mean, mean_square = values.mean(0), (values * values).mean(0)
+    return normalise(x, scale, bias, mean, variance(mean, mean_square), relu=relu), mean, mean_square
 
 
-class Pool(nn.Module):
-    average: bool
-    size: int
-    stride: int
-    pad: Padding
-
-    def __call__(self, x: Array, mode: Mode) -> Array:
-        pool = average_pool if self.average else max_pool
-        return pool(x, self.size, self.stride, self.pad, mode.layout)
+def variance(mean: Array, mean_square: Array) -> Array:
+    """Returns the variance that these moments give, which rounding must not make negative."""
+    return (mean_square - mean * mean).clip(min=0)
 
 
-class Average(nn.Module):
-    def __call__(self, x: Array, mode: Mode) -> Array:
-        return x.mean(spatial_axes(mode.layout))
+def max_pool(x: Array, *, size: int, stride: int, pad: Padding) -> Array:
+    return nn.max_pool(x, (size, size), (stride, stride), pad.upper())
 
 
-class Flatten(nn.Module):
-    """Features come out in the order height, width, channel, whatever the layout."""
-
-    def __call__(self, x: Array, mode: Mode) -> Array:
-        x = jnp.moveaxis(x, mode.layout.index("N"), 0)
-        return x.reshape(len(x), -1)
+def avg_pool(x: Array, *, size: int, stride: int, pad: Padding) -> Array:
+    return nn.avg_pool(x, (size, size), (stride, stride), pad.upper(), count_include_pad=False).astype(
+        x.dtype
+    )
 
 
-class Drop(nn.Module):
-    rate: float
+def global_avg_pool(x: Array) -> Array:
+    return x.mean((1, 2))
 
-    def __call__(self, x: Array, mode: Mode) -> Array:
-        return x if mode.noise is None else _recomputed(self._drop)(x, mode.noise)
 
-    def _drop(self, x: Array, noise: Array) -> Array:
-        # An integer hash of each position: it compiles and runs far faster than jax.random does.
-        bits = lax.iota(jnp.uint32, math.prod(x.shape)).reshape(x.shape) + noise
-        for shift, multiplier in ((16, 0x85EBCA6B), (13, 0xC2B2AE35)):
-            bits = (bits ^ (bits >> shift)) * np.uint32(multiplier)
-        kept = bits >= np.uint32(self.rate * 2**32)
-        return x * (kept.astype(x.dtype) / (1 - self.rate))
+def flatten(x: Array) -> Array:
+    return x.reshape(len(x), -1)
+
+
+def dropout(x: Array, key: Array, *, rate: float) -> Array:
+    """Zeroes each value with the chance `rate`, and scales the others up to keep the mean."""
+    return jnp.where(jax.random.bernoulli(key, 1 - rate, x.shape), x / (1 - rate), 0)

@@ -4,7 +4,7 @@ from random import Random
 
 import pytest
 
-from hpcnas.architecture import Task, layers, parse
+from hpcnas.architecture import Task, blocks, parse
 from hpcnas.spaces import SPACES, Limits
 from hpcnas.spaces.default import DefaultSpace, usual_flops
 from hpcnas.spaces.stages import Design
@@ -76,10 +76,10 @@ def test_metabuilder_keeps_its_placement_rules(limit):
 def test_evolution_starts_with_one_to_three_layers_a_part_and_grows():
     space, random = SPACES["async-evolution"](CIFAR), Random(0)
     samples = [space.sample(random).layers for _ in range(600)]
-    dense = [sum(isinstance(layer, layers.Dense) for layer in each) for each in samples]
+    dense = [sum(isinstance(layer, blocks.Dense) for layer in each) for each in samples]
     features = [len(each) - count for each, count in zip(samples, dense, strict=True)]
     assert set(dense) == set(features) == {1, 2, 3}
-    convolutions = sum(isinstance(layer, layers.Conv) for each in samples for layer in each)
+    convolutions = sum(isinstance(layer, blocks.Conv) for each in samples for layer in each)
     assert convolutions / sum(features) == pytest.approx(0.7, abs=0.04)
     assert max(len(each.layers) for each in admitted(space, 300)) > 6
 
@@ -119,6 +119,6 @@ def test_mutations_change_add_and_delete_as_two_to_one_to_one():
 def test_the_default_space_serves_images_of_any_shape(shape):
     task, random = Task(shape, 5), Random(0)
     space = DefaultSpace(task)
-    assert len(space.starting_networks()) >= 3 and space.baseline()
+    assert len(space.starting_networks()) >= 3
     assert sum(space.admits(space.sample(random)) for _ in range(20)) >= 15
     assert DefaultSpace(task, Limits(flops=0.3 * usual_flops(task))).widest(Design((1,), 1.7))

@@ -1,7 +1,7 @@
 import pytest
 
 from hpcnas.architecture import Task, parse
-from hpcnas.architecture.layers import Conv, Dense, MaxPool
+from hpcnas.architecture.blocks import Conv, Dense, MaxPool
 from hpcnas.errors import InputError
 
 MNIST = Task((28, 28, 1), 10)

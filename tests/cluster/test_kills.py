@@ -100,7 +100,7 @@ def test_no_reported_result_is_lost_or_doubled(seed, strategy, stripes, tmp_path
 def test_a_job_killed_while_cores_are_lent_leaves_no_helper_and_continues(stripes, tmp_path):
     words = "train", "conv(4) maxpool(2)", "--data", stripes, "--batch", 64, "--epochs", 60, "--out", tmp_path
     job = start(*words, env={"MARK": str(tmp_path)})
-    wait_until(lambda: any("training.crew" in each for each in processes_of(tmp_path).values()))
+    wait_until(lambda: any("cpu.data_parallel" in each for each in processes_of(tmp_path).values()))
     job.kill()
     job.communicate()
     wait_until(lambda: not processes_of(tmp_path))

@@ -1,14 +1,13 @@
 import numpy as np
 import pytest
-from safetensors.numpy import save_file
+from safetensors.numpy import save
 
 from hpcnas.architecture import Task, parse
 from hpcnas.data import Preprocessing
 from hpcnas.data.scaling import Scaling
 from hpcnas.runs import saved_model
 from hpcnas.runs.model_card import ModelCard
-from hpcnas.training.backend import detect
-from hpcnas.training.network import Network
+from hpcnas.training.variables import Variables
 
 
 @pytest.fixture
@@ -17,15 +16,16 @@ def saved(tmp_path):
 
     def make(architecture, shape=(4, 4, 1), names=("a", "b", "c")):
         random, weights = np.random.default_rng(0), {}
-        for link, stage in Network(parse(architecture), Task(shape, len(names)), 128, detect()).chain:
-            for name, each in (stage.params | stage.moments).items():
-                spread = 1 / np.sqrt(np.prod(each.shape[:-1])) if name == "kernel" else 0.3
-                values = random.normal(name == "scale", spread, each.shape)
-                weights[f"{link.owner}.{name}"] = np.float32(0.5 + abs(values) if name == "var" else values)
-        save_file(weights, tmp_path / "random.safetensors")
+        for name, variable in Variables(parse(architecture), Task(shape, len(names))).all.items():
+            part = variable.path[-1]
+            spread = 1 / np.sqrt(np.prod(variable.shape[:-1])) if part == "kernel" else 0.3
+            values = random.normal(part == "scale", spread, variable.shape)
+            weights[name] = np.float32(0.5 + abs(values) if part == "var" else values)
         mean, std = [100.0, 120.0, 140.0][: shape[2]], [50.0, 60.0, 70.0][: shape[2]]
         card = ModelCard(architecture, list(names), Preprocessing(*shape), Scaling(mean, std))
-        saved_model.save(tmp_path / "run" / "best", card, tmp_path / "random.safetensors")
+        (best := tmp_path / "run" / "best").mkdir(parents=True, exist_ok=True)
+        for name, content in saved_model.files(card, save(weights), b"").items():
+            (best / name).write_bytes(content)
         return tmp_path / "run"
 
     return make

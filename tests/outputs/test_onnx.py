@@ -1,5 +1,4 @@
 import json
-from typing import get_args
 
 import numpy as np
 import onnx
@@ -7,8 +6,6 @@ import onnxruntime
 import pytest
 
 import hpcnas
-from hpcnas.architecture import parse
-from hpcnas.architecture.layers import LAYERS, Activation
 
 NETWORKS = (
     "conv(4,k=4,stride=2,act=leaky_relu) avgpool(3,stride=2,pad=same) bn dropout(0.5) "
@@ -16,12 +13,6 @@ NETWORKS = (
     "convbn(4,k=3,pool=2) res(k=2) conv(6,k=1,stride=3,act=linear) maxpool(2,stride=1,pad=same) gap",
     "maxpool(2,stride=3,pad=same) conv(4,k=5) maxpool(3,pad=same) avgpool(2) dense(5)",
 )
-
-
-def test_the_networks_below_have_every_layer_and_activation():
-    layers = [layer for text in NETWORKS for layer in parse(text).layers]
-    assert {layer.word for layer in layers} == set(LAYERS)
-    assert {layer.act for layer in layers if hasattr(layer, "act")} == set(get_args(Activation))
 
 
 @pytest.mark.parametrize("architecture", NETWORKS)

@@ -24,7 +24,7 @@ def log():
 def fits(monkeypatch):
     """The rows and targets of every gradient step, none of which is taken."""
     calls = []
-    monkeypatch.setattr(learner.Learner, "fit", lambda _, *arguments: calls.append(arguments))
+    monkeypatch.setattr(learner.ValueLearner, "fit", lambda _, *arguments: calls.append(arguments))
     return calls
 
 
@@ -76,7 +76,7 @@ def test_the_papers_target_is_the_discounted_best_legal_value(fits, monkeypatch)
     agent = make("q-linear", update="paper")
     values = {parse("conv(64)").layers[0]: 0.9, parse("dense(25)").layers[0]: 0.6, 1e-2: 0.4}
     q = np.array([values.get(action, 0.0) for action in agent._actions.all])
-    monkeypatch.setattr(learner.Learner, "score", lambda *_: (None, q))
+    monkeypatch.setattr(learner.ValueLearner, "score", lambda *_: (None, q))
     agent.tell([Evaluation(parse("conv(8) flatten lr(1e-3)"), 0.7)])
     assert [targets.item() for _, targets in fits] == pytest.approx([0.95 * 0.9, 0.95 * 0.6, 0.95 * 0.4, 0.7])
 

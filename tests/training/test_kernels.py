@@ -10,10 +10,13 @@ import numpy as np
 import optax
 import pytest
 
-from hpcnas.training.kernels import convolution, pooling
-from hpcnas.training.kernels.bilinear import cheapest
+from hpcnas.architecture.geometry import Window
+from hpcnas.training import operations
+from hpcnas.training.cpu import convolution
+from hpcnas.training.cpu.bilinear import cheapest
+from hpcnas.training.kernels import elementwise, pooling
+from hpcnas.training.kernels.convolution import unfolded
 from hpcnas.training.kernels.normalisation import normalise_batch
-from hpcnas.training.kernels.windows import Window
 from hpcnas.training.muon import orthogonalise
 
 
@@ -58,8 +61,8 @@ def test_bilinear_algorithms_are_exact_for_every_window():
     [
         (convolution.direct, "HWNC"),
         (convolution.transformed, "HWNC"),
-        (convolution.unfolded, "HWNC"),
-        (partial(convolution.unfolded, layout="NHWC"), "NHWC"),
+        (partial(unfolded, layout="HWNC"), "HWNC"),
+        (partial(unfolded, layout="NHWC"), "NHWC"),
     ],
 )
 @pytest.mark.parametrize(
@@ -70,9 +73,8 @@ def test_convolution(form, layout, geometry):
     shape, size, stride, pad = geometry
     random = np.random.default_rng(0)
     x, kernel = random.standard_normal(shape, "f4"), random.standard_normal((size, size, shape[-1], 5), "f4")
-    windows = [Window(side, size, stride, pad) for side in shape[1:3]]
     stock = nn.Conv(5, (size, size), stride, pad.upper(), use_bias=False)
-    fast = in_layout(lambda x, kernel: form(x, kernel, *windows), layout)
+    fast = in_layout(partial(form, stride=stride, pad=pad), layout)
     assert_same(
         fast, lambda x, kernel: stock.apply({"params": {"kernel": kernel}}, x), x, kernel, tolerance=3e-4
     )
@@ -90,7 +92,10 @@ def test_pooling_with_ties(layout, geometry):
 
     def fast(x):
         return jnp.stack(
-            [pool(x, size, stride, pad, layout) for pool in (pooling.max_pool, pooling.average_pool)]
+            [
+                pool(x, size=size, stride=stride, pad=pad, layout=layout)
+                for pool in (pooling.max_pool, pooling.avg_pool)
+            ]
         )
 
     def stock(x):
@@ -101,7 +106,8 @@ def test_pooling_with_ties(layout, geometry):
 
 
 @pytest.mark.parametrize(("shape", "relu"), [((5, 3, 7, 6), True), ((5, 3, 7, 6), False), ((9, 4), True)])
-def test_batch_norm(shape, relu):
+@pytest.mark.parametrize("form", [normalise_batch, operations.normalise_batch])
+def test_batch_norm(form, shape, relu):
     random = np.random.default_rng(0)
     x, scale, bias = (random.normal(2, 1.5, each).astype("float32") for each in (shape, shape[-1], shape[-1]))
 
@@ -109,7 +115,19 @@ def test_batch_norm(shape, relu):
         y, _ = nn.BatchNorm(False).apply({"params": {"scale": scale, "bias": bias}}, x, mutable=True)
         return nn.relu(y) if relu else y
 
-    assert_same(lambda *arguments: normalise_batch(*arguments, relu)[0], stock, x, scale, bias)
+    assert_same(lambda *arguments: form(*arguments, relu=relu)[0], stock, x, scale, bias)
+
+
+@pytest.mark.parametrize("form", [elementwise.dropout, operations.dropout])
+def test_dropout_drops_its_share_independently_and_keeps_the_mean(form):
+    drop = jax.jit(lambda key: form(jnp.ones((300, 200)), key, rate=0.3))
+    first, second = (
+        np.asarray(drop(key)) for key in np.random.SeedSequence(0).generate_state(4).reshape(2, 2)
+    )
+    assert np.unique(first) == pytest.approx([0, 1 / 0.7])
+    assert first.mean() == pytest.approx(1, abs=0.01)
+    for other in (second, np.roll(first, 1, 0), np.roll(first, 1, 1)):
+        assert abs(np.corrcoef(first.ravel(), other.ravel())[0, 1]) < 0.02
 
 
 @pytest.mark.parametrize(("shape", "rank"), [((3, 3, 16, 24), 24), ((3, 3, 1, 32), 9), ((200, 64), 5)])

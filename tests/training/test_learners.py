@@ -4,6 +4,7 @@ import weakref
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
+import jax
 import numpy as np
 import pytest
 from safetensors.numpy import load_file
@@ -11,8 +12,10 @@ from safetensors.numpy import load_file
 from benchmarks.throughput import with_flax
 from hpcnas import data
 from hpcnas.architecture import parse
-from hpcnas.training import crew, operations, stage
+from hpcnas.training import operations
 from hpcnas.training.backend import detect, for_gpu
+from hpcnas.training.cpu import data_parallel, programs
+from hpcnas.training.cpu.kernels import Kernel
 from hpcnas.training.job import CandidateJob
 from hpcnas.training.loop import Trainer
 from hpcnas.training.recipes import RECIPES
@@ -53,6 +56,21 @@ def test_the_gpu_path_learns_with_several_jobs_at_once(trainer, memory):
     assert [(each.message, each.fitness, each.steps) for each in outcomes] == [("", 1.0, 30), ("", 1.0, 43)]
 
 
+@pytest.mark.parametrize("optimiser", ["muon", "adam", "rmsprop"])
+def test_the_gpu_learner_reaches_the_weights_and_statistics_of_the_cpu_learner(trainer, tmp_path, optimiser):
+    """Its last call takes one step and nine of padding, which must move nothing and count in no statistic."""
+    text, recipe = (
+        "convbn(4,pool=2) dense(8,act=tanh) lr(3e-3) shift(1)",
+        replace(RECIPE, optimiser=optimiser),
+    )
+    cpu, gpu = (CandidateJob(text, recipe, 11, save_to=str(tmp_path / name)) for name in "ab")
+    trainer.run(cpu), Trainer(trainer.data, for_gpu(1 << 30, "float32")).run(gpu)
+    expected, found = load_file(cpu.save_to), load_file(gpu.save_to)
+    assert found.keys() == expected.keys() >= {"0.mean", "0.var"}
+    for name in expected:
+        np.testing.assert_allclose(found[name], expected[name], atol=2e-4, err_msg=name)
+
+
 def test_helpers_on_lent_cores_reach_the_same_weights(trainer, tmp_path):
     """Without batch norm or dropout, slicing a batch changes nothing, even into uneven slices."""
     alone, helped = (
@@ -73,9 +91,9 @@ def test_helpers_on_lent_cores_reach_the_same_weights(trainer, tmp_path):
 
 
 def test_a_lost_helper_is_a_crash_and_leaves_no_process(trainer, monkeypatch):
-    started, spawn = [], crew.spawn
+    started, spawn = [], data_parallel.spawn
     monkeypatch.setattr(
-        crew, "spawn", lambda *given, **more: started.append(spawn(*given, **more)) or started[-1]
+        data_parallel, "spawn", lambda *given, **more: started.append(spawn(*given, **more)) or started[-1]
     )
     job = CandidateJob(NETWORK, RECIPE, 1000, lent=(tuple(os.sched_getaffinity(0)),) * 2)
     assert trainer.run(job, lambda _: started[0][0].kill()).status == "crashed"
@@ -84,10 +102,11 @@ def test_a_lost_helper_is_a_crash_and_leaves_no_process(trainer, monkeypatch):
 
 def test_old_programs_are_let_go():
     def shared(width):
-        return stage.shared_stage(operations.Flatten(), (2, 2, 2, width), False, detect())
+        x = jax.ShapeDtypeStruct((2, 2, 2, width), np.float32)
+        return programs.shared_program(Kernel(operations.flatten), (x,), (), (), detect())
 
     oldest = weakref.ref(shared(1000))
-    for width in range(stage.KEPT_PROGRAMS):
+    for width in range(programs.KEPT_PROGRAMS):
         shared(width + 1)
     gc.collect()
     assert oldest() is None

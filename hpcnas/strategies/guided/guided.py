@@ -71,8 +71,8 @@ class Guided(Strategy):
         self._cost = lru_cache(4096)(space.cost)
         self._features = lru_cache(4096)(lambda each: np.array(space.features(each), float))
         self.window = Window(window, self._params)
-        self._sound = space.starting_networks()
-        self._queue = deque(self._sound)
+        self._starting = space.starting_networks()
+        self._queue = deque(self._starting)
         self._started: deque[Architecture] = deque(maxlen=_MOST_RUNNING)  # `pending` has no repeatable order
         self._results = 0
         self._best: Architecture | None = None
@@ -90,7 +90,7 @@ class Guided(Strategy):
         return self._queue.popleft()
 
     def warm_up(self) -> None:
-        """SciPy loads a module at its first use, and the sound networks are proposed without it."""
+        """SciPy loads a module at its first use, and the starting networks are proposed without it."""
         importlib.import_module("scipy.special")
 
     def expect(self, architecture: Architecture) -> None:
@@ -129,11 +129,11 @@ class Guided(Strategy):
         return self._results - self._best_since
 
     def _candidates(self, ranked: list[Architecture], parents: int, count: int) -> list[Architecture]:
-        """A pool for `count` proposals: offspring of the best or the sound networks, or else the samples."""
+        """A pool for `count` proposals: offspring of the best or the starting networks, or else the samples."""
         if len(ranked) >= _START:
             chosen = ranked[:parents] + (self.window.front(ranked) if self.seeks_front else [])
-        elif self._sound:
-            chosen = ranked + self._sound
+        elif self._starting:
+            chosen = ranked + self._starting
         else:
             samples = self._unseen(self._usual.samples)
             return samples if len(samples) > _SAMPLES / 2 else []

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from hpcnas.architecture import Architecture, Learning
-from hpcnas.architecture.layers import Layer
+from hpcnas.architecture.blocks import Block
 from hpcnas.architecture.network import MAX_LAYERS
 from hpcnas.spaces.space import Prefix, Space
 
@@ -17,7 +17,7 @@ class Output:
     classes: int
 
 
-Action = Layer | Output | float  # a float is a learning rate
+Action = Block | Output | float  # a float is a learning rate
 
 
 class State(NamedTuple):
@@ -36,6 +36,7 @@ class Actions:
     def __init__(self, space: Space) -> None:
         self._space, self._output = space, Output(space.task.classes)
         self.all: tuple[Action, ...] = (*space.vocabulary, self._output, *space.learning_rates)
+        self.extra_features = space.extra_features
         self.start = State(space.start)
         # A greedy agent may like one layer so much that only a limit stops it.
         self.max_layers = space.max_layers if space.max_layers < MAX_LAYERS else _DEPTH_WITHOUT_LIMIT

@@ -16,7 +16,7 @@ from hpcnas.strategies.q_learning.updates import PaperUpdate, ReplayUpdate
 from hpcnas.strategies.strategy import Evaluation, Strategy
 
 if TYPE_CHECKING:
-    from hpcnas.strategies.q_learning.learner import Learner
+    from hpcnas.strategies.q_learning.learner import ValueLearner
 
 Share = Annotated[float, Field(ge=0, le=1)]
 Positive = Annotated[float, Field(gt=0, le=1)]
@@ -56,12 +56,12 @@ class Agent(Strategy):
         return max(self._least_epsilon, 1 - 10 * self._results // self._explore / 10)
 
     @cached_property
-    def _learner(self) -> "Learner":
+    def _learner(self) -> "ValueLearner":
         """JAX is loaded only once there is something to learn."""
-        from hpcnas.strategies.q_learning.learner import Learner
+        from hpcnas.strategies.q_learning.learner import ValueLearner
 
-        rows = np.stack([row(action) for action in self._actions.all])
-        return Learner(self.value_function, self._update.rule, rows, self.random.getrandbits(32))
+        rows = np.stack([row(action, self._actions.extra_features) for action in self._actions.all])
+        return ValueLearner(self.value_function, self._update.rule, rows, self.random.getrandbits(32))
 
     def warm_up(self) -> None:
         self._learner.score(self._learner.blank)
@@ -83,7 +83,7 @@ class Agent(Strategy):
 
     def tell(self, evaluations: Sequence[Evaluation]) -> None:
         """Results that nobody is waiting on (a warm start, a continued run) are worth a longer training."""
-        self._is_offline = not any(each.architecture in self.pending for each in evaluations)
+        self._is_offline = not any(result.architecture in self.pending for result in evaluations)
         super().tell(evaluations)
 
     def learn(self, evaluations: Sequence[Evaluation]) -> None:

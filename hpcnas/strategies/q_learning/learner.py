@@ -8,8 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from hpcnas.strategies.q_learning.features import COLUMNS
-from hpcnas.strategies.q_learning.updates import Rule
+from hpcnas.strategies.q_learning.rule import Rule
 from hpcnas.strategies.q_learning.values import VALUE_FUNCTIONS, Memory, ValueFunction
 
 # Rank 0 must leave the GPUs to the workers. They would inherit an environment variable, but not this.
@@ -18,10 +17,10 @@ jax.config.update("jax_platforms", "cpu")
 Tree = Any
 
 
-class Learner:
+class ValueLearner:
     def __init__(self, value_function: str, rule: Rule, rows: np.ndarray, seed: int) -> None:
         """`rows` are those of all actions."""
-        self._function, self._rule, self._rows = VALUE_FUNCTIONS[value_function], rule, rows
+        self._function, self._rule, self._rows = VALUE_FUNCTIONS[value_function](rows.shape[1]), rule, rows
         self.blank = self._function.blank(1)
         # Programs run where their arguments lie, also in a process that had already opened a GPU.
         on_cpu = jax.device_put(np.uint32(seed), jax.devices("cpu")[0])
@@ -32,7 +31,7 @@ class Learner:
         return jax.tree.map(np.asarray, _score(self._function, self._weights, memory, self._rows))
 
     def pick(self, memories: Memory, place: int) -> Memory:
-        return jax.tree.map(lambda each: each[place : place + 1], memories)
+        return jax.tree.map(lambda memory: memory[place : place + 1], memories)
 
     def after(self, rows: np.ndarray) -> Memory:
         """The memory after one padded episode."""
@@ -52,13 +51,13 @@ def _optimiser(rule: Rule) -> optax.GradientTransformation:
 @partial(jax.jit, static_argnums=(0, 1))
 def _start(function: ValueFunction, rule: Rule, seed: jax.Array) -> tuple[Tree, Tree]:
     key = jax.random.key(seed, impl="rbg")  # the default generator takes seconds to compile
-    weights = function.init(key, function.blank(1), jnp.zeros((1, len(COLUMNS))))
+    weights = function.init(key, function.blank(1), jnp.zeros((1, function.columns)))
     return weights, _optimiser(rule).init(weights)
 
 
 @partial(jax.jit, static_argnums=0)
 def _score(function: ValueFunction, weights: Tree, memory: Memory, rows: jax.Array) -> Any:
-    return function.apply(weights, jax.tree.map(lambda each: each.repeat(len(rows), 0), memory), rows)
+    return function.apply(weights, jax.tree.map(lambda part: part.repeat(len(rows), 0), memory), rows)
 
 
 @partial(jax.jit, static_argnums=0)

@@ -3,26 +3,21 @@
 from abc import ABC, abstractmethod
 from collections import deque
 from random import Random
-from typing import TYPE_CHECKING, ClassVar, NamedTuple
+from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 
-from hpcnas.strategies.q_learning.actions import Actions
+from hpcnas.strategies.q_learning.actions import Action, Actions
 from hpcnas.strategies.q_learning.features import padded
+from hpcnas.strategies.q_learning.rule import Rule
 from hpcnas.strategies.strategy import Evaluation
 
 if TYPE_CHECKING:
-    from hpcnas.strategies.q_learning.learner import Learner
+    from hpcnas.strategies.q_learning.learner import ValueLearner
 
 _BATCH = 16
 _BEST = 16
 _SHORTEST_PADDING = 12  # leaves room for the logs of deeper searches
-
-
-class Rule(NamedTuple):
-    lr: float
-    discount: float
-    adam: bool = True  # or else plain gradient descent
 
 
 class Update(ABC):
@@ -37,12 +32,16 @@ class Update(ABC):
         self.buffer: deque[Evaluation] = deque(maxlen=window)
         self.length = max(actions.max_layers + 1, _SHORTEST_PADDING)
 
+    def rows(self, episodes: list[list[Action]]) -> np.ndarray:
+        """Describes episodes in the one shape that the learner's programs are compiled for."""
+        return padded(episodes, self.length, self.actions.extra_features)
+
     @abstractmethod
-    def rehearse(self, learner: "Learner") -> None:
+    def rehearse(self, learner: "ValueLearner") -> None:
         """Compiles what `train` will call, on empty episodes, which teach nothing."""
 
     @abstractmethod
-    def train(self, learner: "Learner", fresh: int, iterations: int) -> None:
+    def train(self, learner: "ValueLearner", fresh: int, iterations: int) -> None:
         """`fresh` results have just joined the buffer."""
 
 
@@ -58,11 +57,11 @@ class ReplayUpdate(Update):
     explore = 40
     iterations_per_result = 4
 
-    def rehearse(self, learner: "Learner") -> None:
-        learner.fit(padded([[]] * _BATCH, self.length), np.zeros((_BATCH, self.length)))
+    def rehearse(self, learner: "ValueLearner") -> None:
+        learner.fit(self.rows([[]] * _BATCH), np.zeros((_BATCH, self.length)))
 
-    def train(self, learner: "Learner", fresh: int, iterations: int) -> None:
-        rewards = _stretched(np.array([each.fitness or 0.0 for each in self.buffer]))
+    def train(self, learner: "ValueLearner", fresh: int, iterations: int) -> None:
+        rewards = _stretched(np.array([result.fitness or 0.0 for result in self.buffer]))
         discounts = self.rule.discount ** np.arange(self.length)[::-1]
         best, everything = np.argsort(-rewards, kind="stable")[:_BEST].tolist(), range(len(rewards))
         for _ in range(iterations):
@@ -71,7 +70,7 @@ class ReplayUpdate(Update):
             places += self.random.choices(everything[-max(fresh, _BATCH) :], k=_BATCH // 4)
             places += self.random.choices(everything, k=_BATCH // 2)
             episodes = [self.actions.of(self.buffer[place].architecture) for place in places]
-            learner.fit(padded(episodes, self.length), np.outer(rewards[places], discounts))
+            learner.fit(self.rows(episodes), np.outer(rewards[places], discounts))
 
 
 class PaperUpdate(Update):
@@ -85,20 +84,20 @@ class PaperUpdate(Update):
     explore = 100
     iterations_per_result = 1
 
-    def rehearse(self, learner: "Learner") -> None:
-        learner.score(learner.after(rows := padded([[]], self.length)))
+    def rehearse(self, learner: "ValueLearner") -> None:
+        learner.score(learner.after(rows := self.rows([[]])))
         learner.fit(rows, np.zeros((1, 1), np.float32))
 
-    def train(self, learner: "Learner", fresh: int, iterations: int) -> None:
+    def train(self, learner: "ValueLearner", fresh: int, iterations: int) -> None:
         for evaluation in list(self.buffer)[-iterations:]:
             self._walk(learner, evaluation)
 
-    def _walk(self, learner: "Learner", evaluation: Evaluation) -> None:
+    def _walk(self, learner: "ValueLearner", evaluation: Evaluation) -> None:
         episode, state = self.actions.of(evaluation.architecture), self.actions.start
         for taken, action in enumerate(episode, 1):
             if (following := self.actions.after(state, action)) is None:
                 return  # it comes from another space or limit, and this one has no next actions for it
-            state, rows = following, padded([episode[:taken]], self.length)
+            state, rows = following, self.rows([episode[:taken]])
             target = evaluation.fitness or 0.0
             if taken < len(episode):
                 q = learner.score(learner.after(rows))[1]

@@ -10,8 +10,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from hpcnas.strategies.q_learning.features import COLUMNS
-
 Memory = Any  # a tree of arrays
 
 _LSTM_UNITS = 128
@@ -19,10 +17,12 @@ _USUAL_DEPTH = 4  # divides the sums, whose size could otherwise make the linear
 
 
 class ValueFunction(nn.Module):
+    columns: int  # of an action's row
+
     @nn.nowrap
     def blank(self, count: int) -> Memory:
-        """The memories of `count` networks that have no layers yet."""
-        return np.zeros((count, len(COLUMNS)), np.float32)
+        """Returns the memories of `count` networks that have no layers yet."""
+        return np.zeros((count, self.columns), np.float32)
 
 
 class Linear(ValueFunction):
@@ -60,4 +60,4 @@ class Lstm(ValueFunction):
         return memory, nn.sigmoid(nn.Dense(1)(hidden))[:, 0]
 
 
-VALUE_FUNCTIONS = {"linear": Linear(), "mlp": Mlp(), "lstm": Lstm()}
+VALUE_FUNCTIONS = {"linear": Linear, "mlp": Mlp, "lstm": Lstm}

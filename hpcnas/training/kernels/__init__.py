@@ -1,8 +1,8 @@
-"""Fast forms of convolution, pooling and normalisation, as plain JAX functions.
+"""Tuned forms of the functions in `operations`, which CPUs and GPUs both use. `tuned.py` lists them.
 
 On a CPU, feature maps are laid out [height, width, batch, channels]: whatever mixes pixels then works on
 long contiguous rows, as a matrix product or a vectorised loop. On a GPU they are [batch, height, width,
-channels], as cuDNN wants them. A `Layout` names one of the two.
+channels], as in Flax. A `Layout` names one of the two.
 """
 
 from typing import Literal

@@ -6,21 +6,21 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-EPSILON = 1e-5
+from hpcnas.architecture.blocks.batch_norm import EPSILON
+from hpcnas.training.operations import variance
 
 
-def normalise(x: Array, scale: Array, bias: Array, mean: Array, var: Array, relu: bool) -> Array:
+def normalise(x: Array, scale: Array, bias: Array, mean: Array, var: Array, *, relu: bool) -> Array:
     return _standardise(x, scale, bias, mean, lax.rsqrt(var + EPSILON), relu)
 
 
-def moments(total: Array, squares: Array, count: int) -> tuple[Array, Array]:
-    mean = total * (1 / count)
-    return mean, (squares * (1 / count) - mean * mean).clip(min=0)
+def normalise_batch(x: Array, scale: Array, bias: Array, *, relu: bool) -> tuple[Array, Array, Array]:
+    """Has a gradient of its own, in which the returned moments count as constants."""
+    return _normalise_batch(x, scale, bias, relu)
 
 
 @partial(jax.custom_vjp, nondiff_argnums=(3,))
-def normalise_batch(x: Array, scale: Array, bias: Array, relu: bool) -> tuple[Array, tuple[Array, Array]]:
-    """Normalises by the batch's own moments. Also gives each channel's sum and sum of squares."""
+def _normalise_batch(x: Array, scale: Array, bias: Array, relu: bool) -> tuple[Array, Array, Array]:
     return _forward(x, scale, bias, relu)[0]
 
 
@@ -38,23 +38,23 @@ def _per_channel(x: Array) -> Array:
 
 
 def _forward(x: Array, scale: Array, bias: Array, relu: bool) -> tuple:
-    wide = x.astype(jnp.float32)
-    sums = _per_channel(wide), _per_channel(wide * wide)
-    mean, var = moments(*sums, x.size // len(scale))
-    inverse = lax.rsqrt(var + EPSILON)
+    wide, share = x.astype(jnp.float32), len(scale) / x.size
+    total, squares = _per_channel(wide), _per_channel(wide * wide)
+    mean, mean_square = total * share, squares * share
+    inverse = lax.rsqrt(variance(mean, mean_square) + EPSILON)
     y = _standardise(x, scale, bias, mean, inverse, relu)
-    return (y, sums), (x, y, scale, sums[0], inverse)
+    return (y, mean, mean_square), (x, y, scale, mean, inverse)
 
 
 def _backward(relu: bool, saved: tuple, gradients: tuple) -> tuple[Array, Array, Array]:
-    x, y, scale, total, inverse = saved
+    x, y, scale, mean, inverse = saved
     share = len(scale) / x.size
     gradient = (gradients[0] * (y > 0) if relu else gradients[0]).astype(jnp.float32)
     of_bias = _per_channel(gradient)
-    of_scale = (_per_channel(gradient * x) - share * total * of_bias) * inverse
-    through_var = (x - _spread(share * total, x)) * _spread(share * inverse * of_scale, x)
+    of_scale = (_per_channel(gradient * x) - mean * of_bias) * inverse
+    through_var = (x - _spread(mean, x)) * _spread(share * inverse * of_scale, x)
     of_x = _spread(scale * inverse, x) * (gradient - _spread(share * of_bias, x) - through_var)
     return of_x.astype(x.dtype), of_scale, of_bias
 
 
-normalise_batch.defvjp(_forward, _backward)
+_normalise_batch.defvjp(_forward, _backward)

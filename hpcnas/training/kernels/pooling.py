@@ -9,13 +9,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from hpcnas.architecture.layers import Padding
+from hpcnas.architecture.geometry import Padding, Window
 from hpcnas.training.kernels import Layout, spatial_axes
-from hpcnas.training.kernels.windows import Window, along
+from hpcnas.training.kernels.windows import along, taps
 
 
-def average_pool(x: Array, size: int, stride: int, pad: Padding, layout: Layout) -> Array:
-    """Two small matrix products."""
+def avg_pool(x: Array, *, size: int, stride: int, pad: Padding, layout: Layout) -> Array:
+    """Averages with two small matrix products."""
     for axis in spatial_axes(layout):
         window = Window(x.shape[axis], size, stride, pad)
         starts = np.arange(window.outputs)[:, None] * stride - window.padding[0]
@@ -25,7 +25,7 @@ def average_pool(x: Array, size: int, stride: int, pad: Padding, layout: Layout)
     return x
 
 
-def max_pool(x: Array, size: int, stride: int, pad: Padding, layout: Layout) -> Array:
+def max_pool(x: Array, *, size: int, stride: int, pad: Padding, layout: Layout) -> Array:
     down, across = spatial_axes(layout)
     rows, columns = (Window(x.shape[axis], size, stride, pad) for axis in (down, across))
     if size == stride:
@@ -37,17 +37,17 @@ def _fit(x: Array, window: Window, axis: int) -> Array:
     """Pads or trims one side to just what the windows cover."""
     before = window.padding[0]
     after = (window.outputs - 1) * window.stride + window.size - window.length - before
-    widths = [(before, after, 0) if each == axis else (0, 0, 0) for each in range(x.ndim)]
+    widths = [(before, after, 0) if other == axis else (0, 0, 0) for other in range(x.ndim)]
     return lax.pad(x, np.array(-np.inf, x.dtype), widths) if before or after else x
 
 
 def _maximum(
-    x: Array, taps: Callable[[Array], list[Array]], spread: Callable[[Array, Array], Array]
+    x: Array, candidates: Callable[[Array], list[Array]], spread: Callable[[Array, Array], Array]
 ) -> Array:
-    """The largest of `taps(x)`. `spread(winning tap, gradient)` gives the gradient of x."""
+    """Takes the largest of `candidates(x)`. `spread(winner, gradient)` gives the gradient of x."""
 
     def forward(x: Array) -> tuple[Array, Array]:
-        best, *others = taps(x)
+        best, *others = candidates(x)
         winner = jnp.zeros(best.shape, jnp.int32)
         for tap, value in enumerate(others, 1):
             # Arithmetic on masks: a select becomes a branch, which the CPU mispredicts half the time.
@@ -55,7 +55,7 @@ def _maximum(
             best = lax.max(best, value)
         return best, winner
 
-    apply = jax.custom_vjp(lambda x: reduce(lax.max, taps(x)))
+    apply = jax.custom_vjp(lambda x: reduce(lax.max, candidates(x)))
     apply.defvjp(forward, lambda winner, gradient: (spread(winner, gradient),))
     return apply(x)
 
@@ -64,14 +64,14 @@ def _tiled(x: Array, size: int, axis: int) -> Array:
     before, (height, width), after = x.shape[:axis], x.shape[axis : axis + 2], x.shape[axis + 2 :]
     shape = (math.prod(before) * height // size, size, width // size, size, math.prod(after))
 
-    def taps(tiles: Array) -> list[Array]:
+    def corners(tiles: Array) -> list[Array]:
         return [tiles[:, row, :, column] for row in range(size) for column in range(size)]
 
     def spread(winner: Array, gradient: Array) -> Array:
         tap = size * lax.broadcasted_iota(jnp.int32, shape, 1) + lax.broadcasted_iota(jnp.int32, shape, 3)
         return (winner[:, None, :, None] == tap).astype(x.dtype) * gradient[:, None, :, None]
 
-    return _maximum(x.reshape(shape), taps, spread).reshape(*before, height // size, width // size, *after)
+    return _maximum(x.reshape(shape), corners, spread).reshape(*before, height // size, width // size, *after)
 
 
 def _sliding(x: Array, window: Window, axis: int) -> Array:
@@ -83,8 +83,8 @@ def _sliding(x: Array, window: Window, axis: int) -> Array:
     shape = (math.prod(before) * window.outputs, window.size, math.prod(after))
 
     def spread(winner: Array, gradient: Array) -> Array:
-        winner, gradient = (each.reshape(shape[0], 1, -1) for each in (winner, gradient))
+        winner, gradient = (array.reshape(shape[0], 1, -1) for array in (winner, gradient))
         shares = (winner == lax.broadcasted_iota(jnp.int32, shape, 1)).astype(x.dtype) * gradient
         return along(gather, shares.reshape(*before, -1, *after), axis)
 
-    return _maximum(x, lambda x: window.taps(x, axis), spread)
+    return _maximum(x, lambda x: taps(window, x, axis), spread)

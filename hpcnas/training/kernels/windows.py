@@ -1,39 +1,21 @@
-"""The geometry of a sliding window, and linear maps along one side of a feature map."""
+"""Slices and linear maps along one side of a feature map."""
 
 import math
-from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from hpcnas.architecture.layers import Padding, window_count
+from hpcnas.architecture.geometry import Window
 
 _MOST_COPIED = 1 << 18
 
 
-class Window(NamedTuple):
-    """A window that slides along one side. Padding is split as in Keras and Flax: the odd pixel last."""
-
-    length: int
-    size: int
-    stride: int
-    pad: Padding
-
-    @property
-    def outputs(self) -> int:
-        return window_count(*self)
-
-    @property
-    def padding(self) -> tuple[int, int]:
-        total = max((self.outputs - 1) * self.stride + self.size - self.length, 0)
-        return total // 2, total - total // 2
-
-    def taps(self, padded: Array, axis: int) -> list[Array]:
-        """For each place in the window, what it sees as the window slides."""
-        span = (self.outputs - 1) * self.stride + 1
-        return [lax.slice_in_dim(padded, tap, tap + span, self.stride, axis) for tap in range(self.size)]
+def taps(window: Window, padded: Array, axis: int) -> list[Array]:
+    """Returns, for each place in the window, what it sees as the window slides."""
+    span = (window.outputs - 1) * window.stride + 1
+    return [lax.slice_in_dim(padded, tap, tap + span, window.stride, axis) for tap in range(window.size)]
 
 
 def along(matrix: np.ndarray, x: Array, axis: int) -> Array:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hpcnas.training.kernels.windows import Window
+from hpcnas.architecture.geometry import Window
 
 _MOST_POINTS = 10  # in one tile; more would cost float32 too many digits
 

@@ -1,0 +1,43 @@
+"""The built-in blocks, one a file, and all that a user's block needs. Importing a block registers it."""
+
+from hpcnas.architecture.block import BLOCKS, Block, Footprint
+from hpcnas.architecture.blocks.avg_pool import AvgPool
+from hpcnas.architecture.blocks.batch_norm import BatchNorm
+from hpcnas.architecture.blocks.chain import Chain
+from hpcnas.architecture.blocks.conv import Conv
+from hpcnas.architecture.blocks.conv_bn import ConvBn
+from hpcnas.architecture.blocks.dense import Dense
+from hpcnas.architecture.blocks.dropout import Dropout
+from hpcnas.architecture.blocks.flatten import Flatten
+from hpcnas.architecture.blocks.global_avg_pool import GlobalAvgPool
+from hpcnas.architecture.blocks.max_pool import MaxPool
+from hpcnas.architecture.blocks.pool import Pool
+from hpcnas.architecture.blocks.residual import Residual
+from hpcnas.architecture.genes import gene
+from hpcnas.architecture.geometry import feature_map
+from hpcnas.architecture.user_blocks import import_modules, modules_of, require, user_blocks, user_modules
+
+__all__ = [
+    "BLOCKS",
+    "AvgPool",
+    "BatchNorm",
+    "Block",
+    "Chain",
+    "Conv",
+    "ConvBn",
+    "Dense",
+    "Dropout",
+    "Flatten",
+    "Footprint",
+    "GlobalAvgPool",
+    "MaxPool",
+    "Pool",
+    "Residual",
+    "feature_map",
+    "gene",
+    "import_modules",
+    "modules_of",
+    "require",
+    "user_blocks",
+    "user_modules",
+]

@@ -1,0 +1,53 @@
+"""Convolution in three forms, and the estimate that picks one for each shape."""
+
+from collections.abc import Callable
+from functools import partial
+
+from jax import Array, lax
+
+from hpcnas.architecture.geometry import Padding, Window
+from hpcnas.training.cpu.bilinear import cheapest
+from hpcnas.training.kernels.convolution import unfolded
+from hpcnas.training.kernels.windows import along
+
+_FEW_CHANNELS = 4
+_LONGEST_SIDE = 128  # the transforms are dense, so their cost for a pixel grows with the side
+_VALUE = 20  # moving one value through memory takes as long as this many FLOPs
+_COMPILING = 40e6  # the other forms' loops take this long to compile, for each step of a short training
+
+
+def convolve(x: Array, kernel: Array, *, stride: int, pad: Padding) -> Array:
+    """Correlates [height, width, batch, channels] with a [size, size, channels, filters] kernel."""
+    rows, columns = (Window(side, len(kernel), stride, pad) for side in x.shape[:2])
+    return _fastest(rows, columns, x.shape[2], *kernel.shape[2:])(x, kernel, stride=stride, pad=pad)
+
+
+def direct(x: Array, kernel: Array, *, stride: int, pad: Padding) -> Array:
+    """Uses XLA's own convolution."""
+    return lax.conv_general_dilated(
+        x, kernel, (stride, stride), pad.upper(), None, None, ("HWNC", "HWIO", "HWNC")
+    )
+
+
+def transformed(x: Array, kernel: Array, *, stride: int, pad: Padding) -> Array:
+    """Uses Winograd's or Fourier's form, as matrix products alone: few FLOPs, and no loop to compile."""
+    down, across = (cheapest(Window(side, len(kernel), stride, pad)) for side in x.shape[:2])
+    x = along(across.data, along(down.data, x, 0), 1)
+    kernel = along(across.kernel, along(down.kernel, kernel, 0), 1)
+    y = lax.dot_general(x, kernel, (([3], [2]), ([0, 1], [0, 1])))
+    return along(down.output, along(across.output, y, 1), 0)
+
+
+def _fastest(rows: Window, columns: Window, batch: int, channels: int, filters: int) -> Callable:
+    """Picks the form with the least cost of a forward pass and its two gradients, in FLOPs or their equal."""
+    taps = rows.outputs * columns.outputs * batch * rows.size**2 * channels
+    plain: Callable = partial(unfolded, layout="HWNC") if channels <= _FEW_CHANNELS else direct
+    plain_cost = taps * 6 * (filters + _VALUE)
+    side = max(rows.length, columns.length)
+    if side > _LONGEST_SIDE:
+        return plain
+    products = len(cheapest(rows).data) * len(cheapest(columns).data)
+    maps = batch * (channels + filters) * (6 * side + 6 * _VALUE)
+    kernels = channels * filters * (4 * rows.size + 5 * _VALUE)
+    cost = products * (6 * batch * channels * filters + maps + kernels)
+    return transformed if cost < plain_cost + _COMPILING else plain

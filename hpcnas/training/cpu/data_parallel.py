@@ -1,0 +1,159 @@
+"""Data-parallel training on the cores of several CPU workers: a process on each takes a slice of every batch.
+
+XLA's own threads gain little on networks this small, and Python's threads would queue for XLA's.
+Batch norm sees one slice at a time, and the saved statistics are those of the first slice.
+"""
+
+import mmap
+import os
+import shutil
+import sys
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
+from multiprocessing.connection import Connection
+from typing import IO, Any
+
+import jax
+import numpy as np
+
+from hpcnas.architecture import Architecture, Task, blocks
+from hpcnas.processes import spawn
+from hpcnas.training.backend import Backend, detect
+from hpcnas.training.batches import INDEX, Feed
+from hpcnas.training.cpu.learner import CpuLearner, Gradients
+from hpcnas.training.cpu.packing import Packing
+from hpcnas.training.learner import Step
+from hpcnas.training.recipes import Recipe
+from hpcnas.training.variables import Arrays, host_zeros
+
+_SHARED_MEMORY = "/dev/shm"
+
+
+class HelperLost(Exception):
+    """A helper's process has ended."""
+
+
+class DataParallelLearner(CpuLearner):
+    """Leads a data-parallel group: it takes the first slice, adds the helpers' gradients, and moves the weights."""
+
+    def __init__(
+        self,
+        architecture: Architecture,
+        task: Task,
+        recipe: Recipe,
+        backend: Backend,
+        lent: Sequence[Sequence[int]],
+    ) -> None:
+        """`lent` has each helper's cores."""
+        self._slices = np.array_split(np.arange(recipe.batch), 1 + len(lent))
+        own, *others = (replace(recipe, batch=len(places)) for places in self._slices)
+        super().__init__(architecture, task, own, backend)
+        self._packing, self._helpers = _packing_of(self), []
+        modules = list(blocks.modules_of(architecture).values())
+        with ExitStack() as unless_started, _talking():
+            unless_started.callback(self.close)
+            with _nameless_file(4 * len(self._slices) * self._packing.length) as file:
+                self._rows = _shared_rows(file.fileno(), self._packing)
+                for row, (cores, theirs) in enumerate(zip(lent, others, strict=True), 1):
+                    process, connection = spawn(__name__, cores, files=[file.fileno()])
+                    self._helpers.append((process, connection))
+                    connection.send((modules, sys.path))
+                    connection.send((architecture, task, theirs, file.fileno(), row))
+            unless_started.pop_all()
+
+    def compile(self, feed: Feed, scaling: np.ndarray, blank: Step) -> None:
+        images, (plan,) = feed.source([blank.plan])
+        statistics = host_zeros({name: self.variables.all[name] for name in self.variables.carried})
+        super().compile(
+            feed, scaling, self._hand_out(statistics, blank._replace(plan=plan), images, scaling)[0]
+        )
+        self._collect()
+
+    def gradients(
+        self, params: Arrays, statistics: Arrays, step: Step, images: Any, scaling: Any
+    ) -> Gradients:
+        self._rows[0] = self._packing.pack(params)
+        own = super().gradients(
+            params, statistics, *self._hand_out(statistics, step, images, scaling), scaling
+        )
+        total, loss = self._packing.pack(own.of_params), float(own.loss) + self._collect()
+        for row in self._rows[1:]:
+            total += row
+        return own._replace(of_params=self._packing.unpack(total), loss=loss)
+
+    def close(self) -> None:
+        for process, connection in self._helpers:
+            process.kill()
+            process.wait()
+            connection.close()
+
+    def _hand_out(
+        self, statistics: Arrays, step: Step, images: np.ndarray, scaling: Any
+    ) -> tuple[Step, np.ndarray]:
+        """Sends the helpers their slices, and returns this process's."""
+        with _talking():
+            for number, (_, connection) in enumerate(self._helpers, 1):
+                connection.send((jax.device_get(statistics), *self._slice(number, step, images), scaling))
+        return self._slice(0, step, images)
+
+    def _collect(self) -> float:
+        """Waits until the helpers have written their gradients, and returns their loss."""
+        with _talking():
+            return sum(connection.recv() for _, connection in self._helpers)
+
+    def _slice(self, number: int, step: Step, images: np.ndarray) -> tuple[Step, np.ndarray]:
+        """Returns one slice as a step, and its images. The slices' losses add up to the batch's."""
+        own = self._slices[number]
+        plan = step.plan[:, own]
+        images, plan[INDEX] = images[plan[INDEX]], np.arange(len(own))
+        sample_weights = step.sample_weights[own] * np.float32(len(own) / len(step.labels))
+        noise = step.noise * np.uint32(2 * number + 1)
+        return Step(
+            np.ascontiguousarray(plan), step.labels[own], sample_weights, step.learning_rate, noise
+        ), images
+
+
+def _packing_of(learner: CpuLearner) -> Packing:
+    return Packing({name: variable.shape for name, variable in learner.variables.params.items()})
+
+
+@contextmanager
+def _nameless_file(size: int) -> Iterator[IO[bytes]]:
+    """Opens a file that no folder lists, so that nothing is left of it when its processes are killed."""
+    # Containers often have a tiny /dev/shm. The temporary folder serves too, through the page cache.
+    has_room = os.access(_SHARED_MEMORY, os.W_OK) and shutil.disk_usage(_SHARED_MEMORY).free > 2 * size
+    with tempfile.TemporaryFile(dir=_SHARED_MEMORY if has_room else None) as file:
+        os.posix_fallocate(file.fileno(), 0, size)  # a full disk is an error now, not a SIGBUS later
+        yield file
+
+
+def _shared_rows(file: int, packing: Packing) -> np.ndarray:
+    """Maps the file. Its first row holds the parameters, and each other one a helper's gradients."""
+    return np.frombuffer(mmap.mmap(file, 0), np.float32).reshape(-1, packing.length)
+
+
+@contextmanager
+def _talking() -> Iterator[None]:
+    try:
+        yield
+    except (EOFError, OSError) as error:
+        raise HelperLost(f"a process on borrowed cores was lost: {error!r}") from None
+
+
+def _help(leader: Connection) -> None:
+    blocks.import_modules(*leader.recv())
+    architecture, task, recipe, file, row = leader.recv()
+    learner = CpuLearner(architecture, task, recipe, detect())
+    packing = _packing_of(learner)
+    rows = _shared_rows(file, packing)
+    while True:
+        found = learner.gradients(packing.unpack(rows[0]), *leader.recv())
+        rows[row] = packing.pack(found.of_params)
+        leader.send(float(found.loss))
+
+
+if __name__ == "__main__":
+    with suppress(EOFError, ConnectionError):  # the leader has gone
+        _help(Connection(int(sys.argv[1])))

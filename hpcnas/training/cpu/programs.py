@@ -1,0 +1,110 @@
+"""One piece of a block at one shape, compiled once and shared by every network that contains it."""
+
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+from typing import Any
+
+import jax
+from jax import Array, ShapeDtypeStruct
+from jax.extend.core import Var, jaxpr_as_fun
+
+from hpcnas.training import operations
+from hpcnas.training.backend import Backend
+from hpcnas.training.cpu.kernels import Kernel
+from hpcnas.training.cpu.tracing import ADD
+
+KEPT_PROGRAMS = 256  # the least recently used go, so a trainer's memory stays flat
+
+Shapes = tuple[ShapeDtypeStruct, ...]
+Places = tuple[int, ...]
+
+
+class Program:
+    """Computes a function. It never changes once it is built, so threads can share it."""
+
+    def __init__(self, function: Callable, inputs: Shapes, backend: Backend) -> None:
+        self._forward = _compile(lambda *arrays: function(*arrays), inputs, backend)
+
+    def run(self, *arrays: Array) -> Sequence[Array]:
+        return self._forward(*arrays)
+
+    def forward(self, *arrays: Array) -> tuple[Sequence[Array], list[Array]]:
+        """Returns the outputs, and what `backward` will need."""
+        return self.run(*arrays), []
+
+    def backward(self, saved: list[Array], *gradients: Array) -> Sequence[Array]:
+        """Turns the gradients of the differentiated outputs into those of the differentiated inputs."""
+        return []
+
+
+class _Differentiated(Program):
+    """Also computes the gradients of the inputs `wrt` from those of the outputs `of`."""
+
+    def __init__(self, function: Callable, inputs: Shapes, wrt: Places, of: Places, backend: Backend) -> None:
+        def with_pullback(*arrays: Array) -> tuple[list[Array], Any]:
+            def of_moving(*moving: Array) -> tuple[list[Array], list[Array]]:
+                outputs = function(*(dict(enumerate(arrays)) | dict(zip(wrt, moving, strict=True))).values())
+                return [outputs[place] for place in of], outputs
+
+            _, pullback, outputs = jax.vjp(of_moving, *(arrays[place] for place in wrt), has_aux=True)
+            return outputs, pullback
+
+        traced, (outputs, pullback) = jax.make_jaxpr(with_pullback, return_shape=True)(*inputs)
+        saved, structure = jax.tree.flatten(pullback)
+        # Much of what the pullback saves is an input or an output, which XLA would copy to return it again.
+        # So the program returns only the rest, and `forward` picks each from `inputs + results`.
+        given, results = traced.jaxpr.invars, traced.jaxpr.outvars
+        places = {value: place for place, value in enumerate([*given, *results[: len(outputs)]])}
+        returned, self._saved_places = list(range(len(outputs))), []
+        for place, value in enumerate(results[len(outputs) :], len(outputs)):
+            symbol = value if isinstance(value, Var) else object()
+            if symbol not in places:
+                places[symbol] = len(given) + len(returned)
+                returned.append(place)
+            self._saved_places.append(places[symbol])
+
+        def forward(*arrays: Array) -> list[Array]:
+            everything = jaxpr_as_fun(traced)(*arrays)
+            return [everything[place] for place in returned]
+
+        def backward(saved: list[Array], *gradients: Array) -> tuple[Array, ...]:
+            return jax.tree.unflatten(structure, saved)(list(gradients))
+
+        self._outputs = len(outputs)
+        self._forward = _compile(forward, inputs, backend)
+        self._backward = _compile(backward, (saved, *(outputs[place] for place in of)), backend)
+
+    def run(self, *arrays: Array) -> Sequence[Array]:
+        return self._forward(*arrays)[: self._outputs]
+
+    def forward(self, *arrays: Array) -> tuple[Sequence[Array], list[Array]]:
+        results = self._forward(*arrays)
+        held = [*arrays, *results]
+        return results[: self._outputs], [held[place] for place in self._saved_places]
+
+    def backward(self, saved: list[Array], *gradients: Array) -> Sequence[Array]:
+        return self._backward(saved, *gradients)
+
+
+class _Sum(Program):
+    """Adds two activations. Its gradient is passed on as it is, where a compiled one would be two copies."""
+
+    def __init__(self, wrt: Places) -> None:
+        self._forward, self._terms = lambda first, second: [first + second], len(wrt)
+
+    def backward(self, saved: list[Array], *gradients: Array) -> Sequence[Array]:
+        return gradients * self._terms
+
+
+@lru_cache(KEPT_PROGRAMS)
+def shared_program(function: Callable, inputs: Shapes, wrt: Places, of: Places, backend: Backend) -> Program:
+    """Returns the compiled function, differentiated if `wrt` and `of` name any inputs and outputs."""
+    if function == ADD:
+        return _Sum(wrt)
+    if function == Kernel(operations.linear):
+        backend = backend.for_dense_layers()
+    return _Differentiated(function, inputs, wrt, of, backend) if of else Program(function, inputs, backend)
+
+
+def _compile(function: Callable, inputs: tuple, backend: Backend) -> Callable:
+    return backend.jit(function).lower(*inputs).compile()  # type: ignore[attr-defined]

@@ -1,0 +1,98 @@
+"""Trains the Flax module with `jax.grad` and Optax, as one program that takes several steps a call."""
+
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jax import Array
+
+from hpcnas.architecture import Architecture, Task
+from hpcnas.training import optimisers
+from hpcnas.training.backend import Backend
+from hpcnas.training.batches import Feed, batch_maker
+from hpcnas.training.kernels.tuned import GPU_KERNELS
+from hpcnas.training.learner import Learner, SeenMoments, Step, cross_entropy
+from hpcnas.training.network import Network, training_pass
+from hpcnas.training.recipes import Recipe
+from hpcnas.training.variables import Arrays, Variables, host_zeros, zeros
+
+
+class TrainState(NamedTuple):
+    params: Arrays
+    optimiser: optax.OptState
+    statistics: Arrays  # those that are carried from step to step
+
+
+class _JittedNetwork:
+    def __init__(self, module: Network, variables: Variables, batch: int, backend: Backend) -> None:
+        self.batch = batch
+        self._apply = backend.jit(lambda weights, x: module.apply(variables.nested(weights), x))
+
+    def infer(self, weights: Arrays, x: Array) -> Array:
+        return self._apply(weights, x)
+
+
+class GpuLearner(Learner):
+    def __init__(self, architecture: Architecture, task: Task, recipe: Recipe, backend: Backend) -> None:
+        super().__init__(architecture, task, recipe, backend)
+        self._module = Network(architecture, task.classes, GPU_KERNELS)
+        self.network = _JittedNetwork(self._module, self.variables, recipe.batch, backend)
+        self._optimiser = optimisers.transformation(self.variables, recipe)
+        self._smoothing, self._steps_a_call = recipe.smoothing, backend.steps_a_call
+        self._make_batch = batch_maker(backend)
+        self._program = backend.jit(self._scan, donate_argnums=0)
+
+    def compile(self, feed: Feed, scaling: np.ndarray, blank: Step) -> None:
+        weights = host_zeros(self.variables.all)
+        self.start(0, weights)
+        with ThreadPoolExecutor(1) as thread:
+            inferred = thread.submit(self.network.infer, zeros(weights), feed.batch(blank.plan, scaling))
+            self.advance(feed, scaling, [blank]).block_until_ready()
+            inferred.result()
+
+    def _initial_state(self, weights: Arrays) -> TrainState:
+        params = {name: weights[name] for name in self.variables.params}
+        statistics = {name: weights[name] for name in self.variables.carried}
+        # These optimisers all begin with zeros, which need no compiling.
+        memory = zeros(jax.eval_shape(self._optimiser.init, params))
+        # The state is donated to the program, so it must not share the caller's memory.
+        return TrainState(*jax.device_put((params, memory, statistics), may_alias=False))
+
+    def _state_weights(self) -> Arrays:
+        return jax.tree.map(np.array, jax.device_get(self.state.params | self.state.statistics))
+
+    def _take(self, feed: Feed, scaling: np.ndarray, steps: list[Step]) -> tuple[Any, SeenMoments, Array]:
+        """Pads a short call with steps that count for nothing, since a shorter one would be compiled anew."""
+        padded = steps + steps[-1:] * (self._steps_a_call - len(steps))
+        images, plans = feed.source([step.plan for step in padded])
+        stacked = Step(*map(np.stack, zip(*padded, strict=True)))._replace(plan=np.stack(plans))
+        return self._program(self.state, stacked, np.arange(len(padded)) < len(steps), images, scaling)
+
+    def _scan(self, state: TrainState, steps: Step, counted: Array, images: Array, scaling: Array) -> tuple:
+        def step_if_counted(state: TrainState, given: tuple[Step, Array]) -> tuple[TrainState, tuple]:
+            step, counts = given
+            moved, measured = self._step(state, step, self._make_batch(images, step.plan, scaling))
+            nothing = jax.tree.map(jnp.zeros_like, measured)
+            # A select, since a branch would make the GPU wait for the host.
+            return jax.tree.map(partial(jnp.where, counts), (moved, measured), (state, nothing))
+
+        state, measured = jax.lax.scan(step_if_counted, state, (steps, counted))
+        return state, *jax.tree.map(lambda by_step: by_step.sum(0) / counted.sum(), measured)
+
+    def _step(self, state: TrainState, step: Step, x: Array) -> tuple[TrainState, tuple[SeenMoments, Array]]:
+        def loss_of(params: Arrays) -> tuple[Array, tuple]:
+            variables = self.variables.nested(params | state.statistics)
+            logits, *changed = training_pass(self._module, variables, x, step.noise[0])  # type: ignore[arg-type]
+            return cross_entropy(logits, step.labels, step.sample_weights, self._smoothing), tuple(changed)  # type: ignore[arg-type]
+
+        (loss, (moments, statistics)), gradients = jax.value_and_grad(loss_of, has_aux=True)(state.params)
+        updates, memory = self._optimiser.update(gradients, state.optimiser, state.params)
+        params = optax.apply_updates(state.params, optax.tree.scale(-step.learning_rate, updates))
+        layers = self.variables.layers
+        carried = {layers[at].block.saved_name(at, path): value for (at, *path), value in statistics.items()}
+        seen = {layers[at].statistics_of(path): own for (at, *path), own in moments.items()}
+        return TrainState(params, memory, carried), (seen, loss)  # type: ignore[arg-type]
