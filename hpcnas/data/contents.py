@@ -1,7 +1,8 @@
 """What every format is read into, before any image is decoded or resized."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -40,6 +41,12 @@ class Contents:
     class_names: tuple[str, ...] = ()
     """Names for the labels 0, 1, 2..., where the source has them."""
     notes: tuple[str, ...] = ()
+
+
+def labelled_files(parts: Iterable[Part]) -> Iterator[tuple[str, str]]:
+    """Yields each file with its label, from parts that hold files and not arrays."""
+    for part in parts:
+        yield from zip(cast(list[str], part.images), cast(list[str], part.labels), strict=True)
 
 
 def examples(items: Iterable[object], most: int = 3) -> str:

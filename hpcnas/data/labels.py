@@ -14,6 +14,7 @@ from hpcnas.errors import InputError
 _FEW_CLASSES = 10  # so few labels are never taken for ids or measurements
 _NUMBER = re.compile(r"(?P<whole>[-+]?\d{1,18})(?P<fraction>[.,]\d+)?(?:[eE][-+]?\d+)? ?(?:%|°?[a-zµ]{1,2})?")
 _QUOTED_LIST = re.compile(r"""[\[({] *(['"]).*\1,? *\1.*\1 *[\])}]""")
+_GAPS = {"?", "na", "n.a.", "none", "null", "missing"}
 _ONE_CLASS = "Give each image exactly one class."
 
 
@@ -65,6 +66,11 @@ def refuse_unless_classes(texts: list[str], subject: str) -> None:
             f"{len(texts):,} images ({examples(counts)}). hpcnas classifies, so group them into a few "
             "ranges. If they are classes, put a word before each."
         )
+    if gap := _mark_of_a_gap(counts):
+        raise InputError(
+            f"{subject} include '{gap}', which could be a class or mean that an image has no label. If "
+            "it is a class, give it another name. If not, label those images or remove them."
+        )
     if several := _with_several_classes(counts):
         raise InputError(f"{subject} give an image several classes, as in '{several}'. {_ONE_CLASS}")
 
@@ -112,6 +118,14 @@ def _are_measurements(counts: Counter[str]) -> bool:
     uneven = len(set(counts.values())) > 1
     sparse = 3 * rare > len(counts) > 2 * _FEW_CLASSES and counts.total() < 5 * len(counts)
     return sparse and uneven and not counting
+
+
+def _mark_of_a_gap(labels: Collection[str]) -> str | None:
+    """Finds NA or None among numbers, or a question mark among words. Among words, None is a class."""
+    texts = [label for label in labels if not _NUMBER.fullmatch(label)]
+    if 0 < len(texts) < len(labels) - 1 and all(label.lower() in _GAPS for label in texts):
+        return texts[0]
+    return "?" if [label for label in texts if len(label) == 1] == ["?"] else None
 
 
 def _with_several_classes(labels: Collection[str]) -> str | None:

@@ -86,15 +86,24 @@ UNDERSTOOD = {
     "samples beside splits": (["{train,test}/{cat,dog}", "samples"], TESTED),
     **{
         f"flat {name}": (["{cat,dog}", name], CATS)
-        for name in ("test", "Test", "test1", "test_images", "test/images", "unlabeled", "predict", "val")
+        for name in (
+            *("test", "Test", "test1", "test_images", "test/images", "unlabeled", "predict", "val"),
+            *("holdout", "eval_set", "test_stg1", "{public,private}_test", "test-jpg"),
+        )
     },
     "test/unknown": (["train/{cat,dog}", "test/unknown"], CATS),
     "unlabelled inside train": (["train/{cat,dog,unlabeled,test}"], CATS),
     # Masks
     **{
         mask: (["{cat,dog}/x (1).jpg", f"{{cat,dog}}/{mask}!"], CATS)
-        for mask in ("x (1)_mask.png", "x (1)_mask_1.png", "x (1)-SEG.bmp", "mask_x (1).png", "x (1).png")
+        for mask in (
+            *("x (1)_mask.png", "x (1)_mask_1.png", "x (1)-SEG.bmp", "mask_x (1).png", "x (1).png"),
+            *("x (1)-d.bmp", "x (1)Lesion.png", "x (1).jpg_cp_masks.png", "m_x (1).png", "roi/x (1).png"),
+            "masks/other name.png",
+        )
     },
+    "black and white images with mirrored copies": (["{cat,dog}/1{,_flip}.png!"], TWICE),
+    "drawings beside photos": (["{train,test}/photo", "{train,test}/sketch!"], "{train,test}:{photo,sketch}"),
     "a mask whose image is gone": (["{cat,dog}/1.jpg", "{cat,dog}/{1,2}_mask.png!"], CATS),
     "image and mask pairs": (["{cat,dog}/7_{image,label}.png"], CATS),
     **{
@@ -130,6 +139,22 @@ UNDERSTOOD = {
         CATS,
     ),
     "one-hot": (["{a,b}.png", "truth.csv:image,cat,dog,age\na,1.0,0.0,3\nb,0.0,1.0,4"], CATS),
+    "one-hot with a class called disease": (
+        ["{a,b}.png", "t.csv:image,healthy,disease,dead\na,0,1,0\nb,0,0,1"],
+        "train:{disease,dead}",
+    ),
+    "ids beside names": (
+        ["{a,b}.png", "t.csv:image_id,image_path,class_id,class_name\na,a.png,0,cat\nb,b.png,1,dog"],
+        CATS,
+    ),
+    "splits under any heading": (
+        ["{a,b}.png", "t.csv:file,label,Usage\na.png,cat,Training\nb.png,dog,Test"],
+        "train:cat test:dog",
+    ),
+    "splits beside class folders": (
+        ["cat/a.png", "dog/b.png", "t.csv:file,split\na.png,train\nb.png,test"],
+        "train:cat test:dog",
+    ),
     "Hugging Face": (["train/{a,b}.png", f"train/metadata.csv:file_name,label\n{AB}"], CATS),
     "JSON lines": (
         ["{a,b}.png", 'metadata.jsonl:{"file_name":"a.png","label":0}\n{"file_name":"b.png","label":1}\n'],
@@ -185,6 +210,7 @@ UNDERSTOOD = {
             *("{0,1,2}", "{000,001}", "class_{1,2}", "{bus,train}", "{mask,no_mask}", "{valid,invalid}"),
             *("{with_mask,without_mask}", "{face,face_mask}", "{gloves,gowns,masks}", "{beaker,test_tube}"),
             *("subject_{01,02}", "{1_scottish_fold,2_banana_split}", "{Gly,Val}", "{nan,rice}", "test{1,2}"),
+            *("type_{1,2}", "{sorted,unsorted}"),
         )
     },
     "the vehicle in splits": (["{train,test}/{bus,train}"], "{train,test}:{bus,train}"),
@@ -256,6 +282,7 @@ REFUSED = {
     "multi-hot": (["{a,b}.png", "t.csv:file,cat,dog\na.png,1,0\nb.png,1,1"], "line 3: .* several labels"),
     "no one in a row": (["{a,b}.png", "t.csv:file,cat,dog\na.png,1,0\nb.png,0,0"], "line 3: no label"),
     "only predictions": (["a.png", "labels.csv:file,label,confidence\na.png,cat,0.9"], "model's predictions"),
+    "the splits.csv of arrays": (["labels.csv:file,label,split\n0,a,train\n1,b,test"], "rows of an array"),
     "a run": (['run.json:{"format": 2, "command": "train", "settings": {}}'], "splits.csv"),
 }
 
@@ -295,6 +322,20 @@ def test_what_is_left_out_is_counted(make):
         "Images left out because they are masks of other images: 1 (cat/1_mask.png).",
         "Files left out because they are not of a known image type: 1 (cat/notes.doc).",
     )
+
+
+@pytest.mark.parametrize(("heading", "each", "groups"), [("lesion_id", 2, 6), ("group", 6, 12)])
+def test_a_table_beside_class_folders_gives_groups_unless_they_are_the_classes(make, heading, each, groups):
+    rows = "".join(f"{index}.png,{index // each}\n" for index in range(12))
+    top = make("cat/{0,1,2,3,4,5}.png", "dog/{6,7,8,9,10,11}.png", f"meta.csv:image,{heading}\n{rows}")
+    data = prepare(top)
+    assert len(set(data.groups.tolist())) == groups
+    assert not set(data.groups[data.train]) & set(data.groups[data.test])
+
+
+def test_labels_that_overrule_their_folders_are_counted(make):
+    top = make("{cat,dog}/{1,2}.png", "labels.csv:file,label\ncat/1.png,cat\ncat/2.png,dog\ndog/1.png,dog")
+    assert "overrules their folder: 1 (cat/2.png)" in formats.read(top, top).notes[-1]
 
 
 def test_shards_filled_to_a_round_number_are_refused(tmp_path):
@@ -388,6 +429,8 @@ def classes_of(request, tmp_path, noise):
         ([["a", "b"], ["a"]] * 4, "exactly one class"),
         (["a", "b", float("nan")] * 4, "no label"),
         (["a", "b", None] * 4, "no label"),
+        (["0", "1", "NA"] * 4, "'NA', which could be a class or"),
+        (["cat", "dog", "?"] * 4, "no label"),
         (np.array(["a", "b", "nan"] * 4), "no label"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
@@ -403,6 +446,7 @@ def test_labels_that_are_not_classes_are_refused(classes_of, labels, message):
         [str(1000 + 7 * index) for index in range(60)],
         ["0.33", "0.67", "0", "1"],
         ["T-shirt/top", "Shirt", "tench, Tinca tinca", "None"],
+        ["?", "!", "a", "-"],
         ["Aves;Corvus", "Aves;Pica"],
         ["blue", "green", "blue green"],
         ["(0, 10]", "(10, 20]"],

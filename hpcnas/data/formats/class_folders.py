@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
-from hpcnas.data.contents import SPLIT_NAMES, SPLITS, Part, counted, examples
+from hpcnas.data.contents import SPLIT_NAMES, SPLITS, Part, counted, examples, labelled_files
 from hpcnas.data.files import Tree
 from hpcnas.data.formats import names
 from hpcnas.data.formats.names import UNLABELLED
@@ -27,6 +27,10 @@ class ClassFolders(NamedTuple):
     unlabelled: Tree
     """The images that are in none of them."""
     notes: list[str]
+
+    def labels(self) -> dict[str, str]:
+        """Returns the class of each image file."""
+        return dict(labelled_files(self.parts))
 
 
 @dataclass(eq=False)
@@ -111,6 +115,12 @@ class _Reader:
     def _visit(self, folder: _Folder, split: str | None, in_part: bool = False) -> None:
         """Reads a folder that lies above the classes."""
         named = names.splits_among(folder.children)
+        for name, child in folder.children.items():
+            if names.may_be_held_out(name) and not child.inner_names() and len(folder.children) > 2:
+                named[name] = UNLABELLED
+            opposite = folder.children.get(name.removeprefix("un").removeprefix("Un"), child)
+            if opposite is not child and not opposite.children and "label" not in name.lower():
+                named.pop(name, None)  # unsorted is a class beside sorted
         inside = [c for c in folder.children.values() if named.get(c.name) != UNLABELLED]
         if len(inside) > 1 and split in (None, "train"):
             if self._visit_splits(folder, inside, named, split):
@@ -157,7 +167,7 @@ class _Reader:
                 "splits with no class folders, move them away. If one is a class, move the other away, or "
                 "rename it."
             )
-        if len(rest) == 1 and not _says_nothing(rest[0].name):
+        if len(rest) == 1 and not names.says_nothing(rest[0].name):
             shared = rest[0].inner_names() & set().union(*(child.inner_names() for child in held_out))
             if shared:
                 raise NoClassFolders(
@@ -174,7 +184,7 @@ class _Reader:
     def _visit_level(self, folder: _Folder, inside: list[_Folder], split: str | None, in_part: bool) -> None:
         """Reads folders that are not splits, and so are a wrapper, or folds or shards, or the classes."""
         if len(inside) == 1 and (only := inside[0]).name not in self._class_names:
-            wraps = _says_nothing(only.name) or only.name == folder.name
+            wraps = names.says_nothing(only.name) or only.name == folder.name
             if only.children and (wraps or (not in_part and (only.inner_names() or not split))):
                 self._visit(only, split, in_part)
                 return
@@ -279,12 +289,8 @@ def _label(folder: _Folder, label: str | None, split: str | None) -> None:
         inner.label, inner.split = label, split
 
 
-def _says_nothing(name: str) -> bool:
-    return names.is_container(name) or names.is_part(name) or bool(names.plain_split(name))
-
-
 def _refuse_rival_splits(folder: _Folder, splits: dict[_Folder, str]) -> None:
-    """Refuses train beside train_small, and train_1 and val_1 beside train_2 and val_2, which may be folds."""
+    """Refuses train beside train_small, and train_1 and val_1 beside train_2 and val_2."""
     rivals = [[child for child in splits if splits[child] == split] for split in SPLITS]
     rivals = [found for found in rivals if len(found) > 1]
     for found in rivals:
@@ -292,8 +298,8 @@ def _refuse_rival_splits(folder: _Folder, splits: dict[_Folder, str]) -> None:
         shards = len(rivals) == 1 and names.is_numbered(given)
         if not shards and not all(name.lower() in SPLIT_NAMES for name in given):
             raise NoClassFolders(
-                f"In {folder.path}, {_quoted(found)} could be parts of one split, or folds or versions of it. "
-                "If they are parts, merge them. If not, keep one and move the others away."
+                f"In {folder.path}, {_quoted(found)} could be parts of one split, or folds or versions of "
+                "it. If they are parts, merge them. If not, keep one and move the others away."
             )
 
 

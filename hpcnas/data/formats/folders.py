@@ -68,9 +68,13 @@ class _Survey:
         if self.has_main_table:
             found = table.contents(*table.read_rows(tables[0], Locator(self.top, self.listing)))
             why = "labels.csv does not list them"
+            if self.folders:
+                moved = map(self.listing.relative, found_tables.disagreements(found.parts, self.folders))
+                notes = counted("Images whose label in labels.csv overrules their folder", list(moved))
+                found = Contents(found.parts, notes=(*found.notes, *notes))
         elif self.folders:
             parts, notes = found_tables.beside_class_folders(tables, self.folders, self.listing)
-            found = Contents(self.folders.parts + parts, notes=(*self.folders.notes, *notes))
+            found = Contents(parts, notes=(*self.folders.notes, *notes))
             why = "they are in no class folder"
         elif labelled := list(filter(found_tables.has_labels, tables)):
             found = table.contents(*found_tables.rows_of_all(labelled, self.listing))

@@ -2,11 +2,12 @@
 
 import os
 from collections.abc import Collection
+from functools import partial
 from pathlib import Path
 
-from hpcnas.data.contents import SPLITS, Part, examples
+from hpcnas.data.contents import SPLITS, Part, examples, labelled_files
 from hpcnas.data.files import Listing
-from hpcnas.data.formats import cells, columns, names, table
+from hpcnas.data.formats import cells, columns, metadata, names, table
 from hpcnas.data.formats.cells import Cells
 from hpcnas.data.formats.class_folders import ClassFolders
 from hpcnas.data.formats.locating import Locator, loose_stem
@@ -74,7 +75,7 @@ def rows_of_all(tables: list[Cells], listing: Listing) -> tuple[list[Row], list[
         if split not in SPLITS:
             continue
         more, remarks = table.read_rows(found, locator, split if len(tables) > 1 else "train")
-        if len(tables) == 1 and not columns.candidates("split", found.headings):
+        if len(tables) == 1 and not columns.split_columns(found):
             more = _split_by_folder(more, locator)
         for row in more:
             if (first := labelled_by.setdefault(row.file, row.table)) != row.table:
@@ -90,21 +91,19 @@ def rows_of_all(tables: list[Cells], listing: Listing) -> tuple[list[Row], list[
 def beside_class_folders(
     tables: list[Cells], folders: ClassFolders, listing: Listing
 ) -> tuple[list[Part], list[str]]:
-    """Returns the parts that tables add by labelling a flat val/ or test/, and notes.
+    """Returns the class folders' parts with what the tables add to them, and notes.
 
-    Refuses a table that gives the images of the class folders other labels.
+    A table can label a flat val/ or test/, or give the images' groups and splits. One that gives the images
+    of the class folders other labels is refused.
     """
     if not tables:
-        return [], []
-    folder_of = {
-        str(file): str(label)
-        for part in folders.parts
-        for file, label in zip(part.images, list(part.labels), strict=True)  # type: ignore[arg-type]
-    }
+        return folders.parts, []
+    folder_of = folders.labels()
     # GTSRB's tables call the folder 00007 class 7.
     classes = {_loosely(name): name for name in sorted(set(folder_of.values()))}
     locator = Locator(listing.top, listing)
     parts, notes = [], []
+    described = []
     for found in tables:
         name, split = listing.relative(found.path), _split_of(Path(listing.relative(found.path)))
         images = locator.candidates(found.path.parent, table.values(found, columns.file_column(found)))
@@ -112,10 +111,7 @@ def beside_class_folders(
         in_classes = [folder_of.get(files[0]) if len(files) == 1 else None for files in images]
         if any(in_classes):
             _refuse_other_labels(found, in_classes, listing.top)
-            if any(columns.candidates(role, found.headings) for role in ("split", "group")):
-                notes.append(
-                    f"The folders are the classes. To use the splits or groups of {name}, give its path."
-                )
+            described.append((found, [files[0] if len(files) == 1 else "" for files in images]))
         elif has_labels(found):
             rows, remarks = table.read_rows(found, locator, split if split in SPLITS else "test")
             if split == "train":
@@ -135,16 +131,25 @@ def beside_class_folders(
                 parts += table.contents(rows, []).parts
                 folder_of |= {row.file: row.label for row in rows}
                 notes += [f"The {rows[0].split} labels are those of {name}.", *remarks]
-    return [part for part in parts if len(part.images)], notes
+    parts = folders.parts + [part for part in parts if len(part.images)]
+    parts, remarks = metadata.apply(parts, described, listing)
+    return parts, notes + remarks
+
+
+def disagreements(parts: list[Part], folders: ClassFolders) -> list[str]:
+    """Returns the images that a table puts in another of the classes than the folder that they are in."""
+    folder_of = folders.labels()
+    classes = set(folder_of.values())
+    return [
+        file
+        for file, label in labelled_files(parts)
+        if label in classes and folder_of.get(file, label) != label
+    ]
 
 
 def _refuse_other_labels(found: Cells, folders: list[str | None], top: Path) -> None:
     """Refuses a table with labels that are not the class folders of its rows, under whatever names."""
-
-    def is_the_folder(column: list[str]) -> bool:
-        pairs = {(folder, cell) for folder, cell in zip(folders, column, strict=True) if folder and cell}
-        return len(pairs) == len({folder for folder, _ in pairs}) == len({cell for _, cell in pairs})
-
+    is_the_folder = partial(columns.one_to_one, folders)
     labels = {found.headings[index]: table.values(found, index) for index in columns.label_columns(found)}
     if any(is_the_folder(column) for column in labels.values() if any(column)):
         return

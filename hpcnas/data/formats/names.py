@@ -12,11 +12,15 @@ UNLABELLED = "unlabelled"
 _SPLIT_WORDS = {
     **SPLIT_NAMES,
     **{word + end: split for word, split in SPLIT_NAMES.items() for end in ("set", "data", "images")},
+    **{"trn": "train", "tst": "test"},
     **dict.fromkeys(("unlabeled", "unlabelled", "unlabel", "unsorted", "unseen", "inference"), UNLABELLED),
     **dict.fromkeys(("pred", "predict", "prediction", "predictions"), UNLABELLED),
 }
 _CONTAINER_WORDS = {"images", "image", "imgs", "img", "jpegimages", "data", "dataset", "files"}
 _FILLERS = {*_CONTAINER_WORDS, "set", "split", "photos", "pictures", "to", "for", "single"}
+# What competitions add to the name of a split, as in test_public and test-jpg.
+_QUALIFIERS = {"public", "private", "hidden", "blind", "final", "stg", "stage", "jpg", "jpeg", "png", "tif"}
+_HELD_OUT_WORDS = {"eval", "evaluation", "holdout", "heldout", "validate", "tests"}
 _FOLD_WORDS = {"fold", "folds", "kfold", "cv", "split", "splits", "crossval"}
 _SHARD_WORDS = {"part", "partition", "shard", "batch", "chunk", "subset", "set", "folder", "archive", "vol"}
 _CLASS_WORDS = {"class", "cls", "label", "category", "grade", "digit", "type", "stage", "level"}
@@ -59,6 +63,16 @@ def splits_among(siblings: Collection[str]) -> dict[str, str]:
     mentions = {name: split for name in siblings if (split := split_word(name))}
     kinds = Counter(rest for rest, _ in {(_besides_the_split(n), split) for n, split in mentions.items()})
     return {n: split for n, split in mentions.items() if plain_split(n) or kinds[_besides_the_split(n)] > 1}
+
+
+def may_be_held_out(name: str) -> bool:
+    """Tells whether a name, such as holdout or eval_set, is that of some split other than training."""
+    return "".join(word for word in words(name) if word not in _FILLERS) in _HELD_OUT_WORDS
+
+
+def says_nothing(name: str) -> bool:
+    """Tells whether a name is that of a container, fold, shard or split, and so not that of a class."""
+    return is_container(name) or is_part(name) or bool(plain_split(name))
 
 
 def is_container(name: str) -> bool:
@@ -115,4 +129,5 @@ def parts_among(siblings: Collection[str]) -> list[str]:
 
 
 def _besides_the_split(name: str) -> tuple[str, ...]:
-    return tuple(w for w in words(name) if not (w in _SPLIT_WORDS or w in _FILLERS or w.isdigit()))
+    rest = (word for word in words(name) if word not in _SPLIT_WORDS and not word.isdigit())
+    return tuple(word for word in rest if word not in _FILLERS and word not in _QUALIFIERS)

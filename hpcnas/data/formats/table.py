@@ -77,6 +77,8 @@ def read_rows(table: Cells, locator: Locator, split: str = "train") -> tuple[lis
             f"{table.path} has no line of headings that names the columns 'file' and 'label' (and optionally "
             f"'split' and 'group'). It starts with {start[:80]!r}. Add or rename the headings."
         )
+    if one_hot:
+        roles.pop("label", None)
     rows, notes = _labelled(table, _rows(table, roles, one_hot, split), bool(one_hot))
 
     used = ", ".join(f"'{table.headings[index]}' is the {role}" for role, index in roles.items())
@@ -138,6 +140,13 @@ def _labelled(table: Cells, rows: list[Row], one_hot: bool) -> tuple[list[Row], 
 
 def _located(table: Path, rows: list[Row], locator: Locator) -> list[Row]:
     found = locator.candidates(table.parent, [row.file for row in rows])
+    if rows and not any(found) and all(row.file.isdecimal() for row in rows):
+        raise InputError(
+            f"{table} names its images by numbers ({examples(row.file for row in rows)}), and no image files "
+            f"under {locator.top} have those names. If they are ids, move the table to the folder of the "
+            "images. If they are the rows of an array, as in the splits.csv of a run on arrays, give the "
+            "arrays instead."
+        )
     # A table that holds out some of train/ does not mean their namesakes in an unlabelled test/.
     uses = Counter(row.file for row in rows)
     several = len({row.split for row in rows}) > 1
