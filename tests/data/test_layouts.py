@@ -164,6 +164,7 @@ UNDERSTOOD = {
         ["jpg/{a,b,c,d}.png", "meta/train.txt:a.png 0\nb.png 1\n", "meta/val.txt:c.png 0\nd.png 1\n"],
         "{train,val}:{0,1}",
     ),
+    "a list with spaces at the ends": (["{a,b}.png", "t.txt:a.png 0  \nb.png 1 \n"], "train:{0,1}"),
     "Tiny ImageNet": (
         [
             "train/{cat,dog}/images",
@@ -280,6 +281,13 @@ REFUSED = {
         "line 3: 'b' could be",
     ),
     "multi-hot": (["{a,b}.png", "t.csv:file,cat,dog\na.png,1,0\nb.png,1,1"], "line 3: .* several labels"),
+    "one-hot with totals": (
+        ["{a,b,c}.png", "t.csv:id,x,y\na,1,0\nb,0,1\nc,1,0\nTotal,2,0"],
+        "line 5: no label",
+    ),
+    "one-hot with units": (["{a,b}.png", "t.csv:file,x,y\n,0,0\na.png,1,0\nb.png,0,1"], "line 2: no file"),
+    "empty labels": (["{a,b}.png", "t.csv:file,label\na.png,\nb.png,"], "labels in .*t.csv are missing"),
+    "a table of other images": (["{a,b}.png", "t.csv:file,label\nc.png,cat"], "No names .* found in t.csv"),
     "no one in a row": (["{a,b}.png", "t.csv:file,cat,dog\na.png,1,0\nb.png,0,0"], "line 3: no label"),
     "only predictions": (["a.png", "labels.csv:file,label,confidence\na.png,cat,0.9"], "model's predictions"),
     "the splits.csv of arrays": (["labels.csv:file,label,split\n0,a,train\n1,b,test"], "rows of an array"),

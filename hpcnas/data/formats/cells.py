@@ -117,11 +117,13 @@ def _find_header(text: list[str]) -> tuple[str, int, list[str]]:
             above = [
                 row for row in top if row[0] == delimiter and row[1] < index and len(row[2]) >= len(cells)
             ]
+            # A line of units may lie between the headings and the data.
+            above = [row for row in above if columns.candidates("file", row[2])] or above
             if above:
                 return delimiter, above[-1][1] + 1, above[-1][2]
             # Tiny ImageNet follows the class with a bounding box.
-            box = not re.fullmatch(r"[\d.]+", cells[1]) and all(cell.isdigit() for cell in cells[2:])
-            if is_image(cells[0]) and (len(cells) == 2 or box):
+            box = not re.fullmatch(r"[\d.]+", cells[1]) and all(map(str.isdigit, filter(None, cells[2:])))
+            if is_image(cells[0]) and (not any(cells[2:]) or box):
                 return delimiter, index, ["file", "label", *[""] * (len(cells) - 2)]
             return delimiter, index, ["file" if is_image(cell) else "" for cell in cells]
     named = [found for found in headed if columns.candidates("file", found[2])]

@@ -93,10 +93,11 @@ def one_hot_columns(table: "Cells") -> list[int]:
     if not table.lines or not all(_is_binary(set(table.column(index))) for index in labels):
         return []
     taken = {file_column(table), *candidates("split", table.headings), *candidates("group", table.headings)}
+    end = -1 if len(table.lines) > 3 else None  # a line of totals is then refused by its number
     found = [
         index
         for index, heading in enumerate(table.headings)
-        if heading and index not in taken and _is_binary(set(table.column(index)))
+        if heading and index not in taken and _is_binary(set(table.column(index)[:end]))
     ]
     if labels:  # a class may be called disease or target
         rows = zip(*map(table.column, found), strict=True)

@@ -106,11 +106,18 @@ class _Survey:
                 " Its labels.csv is not used, because it holds a model's predictions. If you have checked "
                 "them, delete its column 'confidence'."
             )
+        elif self.tables and columns.label_columns(self.tables[0]):
+            hint = f" The labels in {self.tables[0].path} are missing. Fill them in."
         elif self.tables:
             start = self.tables[0]
             hint = (
                 f" If {start.path} has the labels, name their column 'label': its headings are "
                 f"{examples(start.headings, 8)}."
+            )
+        elif tables := [file for file in self.listing.others if file.lower().endswith(cells.SUFFIXES)]:
+            hint = (
+                f" No names of these images were found in {examples(map(self.listing.relative, tables))}. "
+                "If it has the labels, give its path to see why."
             )
         elif self.listing.others:
             hint = f" It also holds {examples(map(self.listing.relative, self.listing.others))}."
