@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import hpcnas
+from tests.launching import ROOT, rows
 
 IMAGES = np.zeros((60, 8, 8), np.uint8)
 
@@ -94,3 +95,22 @@ def test_importing_is_light_and_search_stays_a_function():
         "assert not {'jax', 'matplotlib', 'onnx', 'mpi4py'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+OWN_MESSAGES = """
+import hpcnas
+from mpi4py import MPI
+
+world = MPI.COMM_WORLD
+sent = [world.isend(f"{tag} from {world.rank}", 1 - world.rank, tag) for tag in range(3)]
+hpcnas.search(trials=2, out="run", trainer="tests.pretend:Trainer", quiet=True)
+assert [world.recv(tag=tag) for tag in range(3)] == [f"{tag} from {1 - world.rank}" for tag in range(3)]
+MPI.Request.waitall(sent)
+"""
+
+
+def test_a_scripts_own_messages_pass_a_search_untouched(monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(ROOT))
+    ended = mpirun(OWN_MESSAGES)
+    assert ended.returncode == 0, ended.stderr
+    assert len(rows(Path("run/trials.csv"))) == 2

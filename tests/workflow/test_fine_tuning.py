@@ -1,0 +1,84 @@
+"""The train command on a saved model's folder, with real training."""
+
+import shutil
+
+import numpy as np
+import pytest
+
+import hpcnas
+from hpcnas.engine.progress import Display
+from hpcnas.errors import InputError
+from hpcnas.workflow.entry import start_run
+from tests import launching
+from tests.launching import ROOT, rows
+
+
+def striped(stripe_rows, names, seed, count=300, channels=1):
+    """Makes noisy images whose class is the row of a bright stripe."""
+    classes = np.arange(count) % len(names)
+    images = np.random.default_rng(seed).integers(0, 120, (count, 8, 8, channels), np.uint8)
+    images[np.arange(count), np.array(stripe_rows)[classes]] += 120
+    return images, np.array(names)[classes]
+
+
+def saved(path, images, labels):
+    np.savez(path, x_train=images, y_train=labels)
+    return path
+
+
+def fine_tune(model, data, out, **given):
+    given = {"architecture": str(model), "data": str(data), "out": str(out), "workers": 1} | given
+    return start_run("train", given, None, 0.0, Display(quiet=True))
+
+
+@pytest.fixture(scope="module")
+def first(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("first")
+    data = saved(folder / "data.npz", *striped([0, 3, 6], ["top", "middle", "low"], 0))
+    return fine_tune("convbn(8) dense(16)", data, folder / "run", epochs=15, batch=32).path
+
+
+def test_known_classes_keep_what_was_learnt_even_in_other_channels(first, tmp_path):
+    images, labels = striped([6, 0], ["low", "top"], 1, channels=3)
+    before = {file: file.read_bytes() for file in (first / "best").iterdir()}
+    words = "--data", saved(tmp_path / "data.npz", images, labels), "--epochs", 0.01, "--workers", 1
+    launching.hpcnas("train", first, *words, "--out", tmp_path / "run")
+    (row,) = rows(tmp_path / "run/summary.csv")
+    assert float(row["epochs"]) < 1 and float(row["test_accuracy"]) > 0.95
+    assert before == {file: file.read_bytes() for file in (first / "best").iterdir()}
+
+
+def test_new_classes_are_learnt_and_old_training_images_are_never_held_out(first, tmp_path):
+    old = striped([0, 3, 6], ["top", "middle", "low"], 0)
+    new = striped([0, 3, 6, 7], ["top", "middle", "low", "edge"], 2, count=400)
+    data = saved(tmp_path / "data.npz", *map(np.concatenate, zip(old, new, strict=True)))
+    copy = shutil.copytree(first / "best", tmp_path / "model")
+    run = fine_tune(copy, data, tmp_path / "run", epochs=15, batch=32, split_seed=5)
+
+    images, labels = striped([0, 7], ["top", "edge"], 3, count=50)
+    assert (hpcnas.load(run.path).predict(images) == labels).mean() > 0.95
+    before, after = ([row["split"] for row in rows(path / "splits.csv")] for path in (first, run.path))
+    assert {now for was, now in zip(before, after, strict=False) if was == "train"} == {"train"}
+    assert {"val", "test"} <= set(after[300:])
+
+
+def test_a_released_model_is_fine_tuned_only_where_no_split_could_leak(tmp_path):
+    model = shutil.copytree(ROOT / "tests/released/format-1-8-bit/best", tmp_path / "model")
+    height, width, channels = hpcnas.load(model).task.shape
+    images = np.random.default_rng(0).integers(0, 256, (90, height, width, channels), np.uint8)
+    labels = np.arange(90) % 2
+    with pytest.raises(InputError, match="did not record its training images"):
+        fine_tune(model, saved(tmp_path / "whole.npz", images, labels), tmp_path / "run")
+    parts = {"train": slice(50), "val": slice(50, 70), "test": slice(70, 90)}
+    arrays = {f"x_{name}": images[part] for name, part in parts.items()}
+    np.savez(tmp_path / "split.npz", **arrays, **{f"y_{name}": labels[part] for name, part in parts.items()})
+    run = fine_tune(model, tmp_path / "split.npz", tmp_path / "run", epochs=1)
+    assert hpcnas.load(run.path).class_names == ["0", "1"]
+
+
+@pytest.mark.parametrize(
+    ("given", "message"), [({}, "leaves the model as it is"), ({"image_size": "16"}, "images of 8x8")]
+)
+def test_what_would_spoil_the_model_is_refused(first, stripes, tmp_path, given, message):
+    with pytest.raises(InputError, match=message):
+        fine_tune(first, stripes, tmp_path if given else first, **given)
