@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from hpcnas.csv_text import printable
 from hpcnas.data import store
 from hpcnas.data.contents import SPLITS
 from hpcnas.data.dataset import Dataset
@@ -32,7 +33,7 @@ def summarise(dataset: Dataset) -> str:
 
 
 def _class_table(dataset: Dataset) -> list[str]:
-    names = dataset.class_names
+    names = [printable(name).replace("\r", r"\r").replace("\n", r"\n") for name in dataset.class_names]
     splits = (dataset.train, dataset.val, dataset.test)
     counts = np.transpose([np.bincount(dataset.labels[split], minlength=len(names)) for split in splits])
     width = max(len(name) for name in ("class", *names[:_MOST_LINES]))

@@ -387,7 +387,7 @@ def test_predictions_are_refused_as_a_table_of_labels(make):
 def test_a_table_that_hpcnas_wrote_gives_back_its_files_and_labels(tmp_path, save, noise):
     names = ["a\rb.png", "c\nd.png", os.fsdecode(b"caf\xe9.png"), 'e,"f".png']
     files = [str(save(tmp_path / "photos" / name, noise(8, 8))) for name in names]
-    labels = ["-ve", "+ve", "=", "-1"]
+    labels = ["-ve", "+ve", "=", os.fsdecode(b"th\xe9")]
     rows = [
         {"file": file, "label": label, "split": "train", "group": 7}
         for file, label in zip(files, labels, strict=True)

@@ -5,7 +5,7 @@ from collections import Counter
 from pathlib import Path
 from typing import NamedTuple
 
-from hpcnas.csv_text import without_apostrophe
+from hpcnas.csv_text import name_on_disk, without_apostrophe
 from hpcnas.data.contents import SPLIT_NAMES, SPLITS, Contents, Part, counted, examples
 from hpcnas.data.formats import cells, columns
 from hpcnas.data.formats.cells import Cells
@@ -86,7 +86,7 @@ def read_rows(table: Cells, locator: Locator, split: str = "train") -> tuple[lis
     unused = [f"'{name}'" for index, name in enumerate(table.headings) if name and index not in taken]
     if unused:
         notes.append(f"In {table.path.name}, {used}. Not used: {examples(unused, 8)}.")
-    if "group" in roles and (alone := sum(not row.group for row in rows)):
+    if "group" in roles and 0 < (alone := sum(not row.group for row in rows)) < len(rows):
         notes.append(f"Rows with no group, each taken as a group by itself: {alone:,}.")
     return _located(table.path, rows, locator), notes
 
@@ -102,6 +102,8 @@ def _rows(table: Cells, roles: dict[str, int], one_hot: list[int], split: str) -
     count = len(table.lines)
     files = values(table, roles["file"])
     labels = columns.one_hot_labels(table, one_hot) if one_hot else values(table, roles["label"])
+    # A label that hpcnas wrote from a folder's Latin-1 name must be that folder's class again.
+    labels = [name_on_disk(label) if "\\" in label else label for label in labels]
     splits = values(table, roles["split"]) if "split" in roles else [split] * count
     groups = values(table, roles["group"]) if "group" in roles else [""] * count
     rows = []
