@@ -14,7 +14,7 @@ from hpcnas.errors import InputError
 _FEW_CLASSES = 10  # so few labels are never taken for ids or measurements
 _NUMBER = re.compile(r"(?P<whole>[-+]?\d{1,18})(?P<fraction>[.,]\d+)?(?:[eE][-+]?\d+)? ?(?:%|°?[a-zµ]{1,2})?")
 _QUOTED_LIST = re.compile(r"""[\[({] *(['"]).*\1,? *\1.*\1 *[\])}]""")
-_GAPS = {"?", "na", "n.a.", "none", "null", "missing"}
+_GAPS = {"?", "na", "n.a.", "none", "null", "missing", "inf", "-inf"}
 _ONE_CLASS = "Give each image exactly one class."
 
 
@@ -72,7 +72,10 @@ def refuse_unless_classes(texts: list[str], subject: str) -> None:
             "it is a class, give it another name. If not, label those images or remove them."
         )
     if several := _with_several_classes(counts):
-        raise InputError(f"{subject} give an image several classes, as in '{several}'. {_ONE_CLASS}")
+        raise InputError(
+            f"{subject} give an image several classes, as in '{several}'. {_ONE_CLASS} If that is one class, "
+            "join its words with underscores."
+        )
 
 
 def number_classes(texts: list[str], given_names: Sequence[str]) -> tuple[np.ndarray, tuple[str, ...]]:
@@ -134,11 +137,14 @@ def _with_several_classes(labels: Collection[str]) -> str | None:
     for label in labels:
         if _QUOTED_LIST.fullmatch(label) or (all_bracketed and re.search(r"\w\.?,? +\w|,", label[1:-1])):
             return label
-    for separator in "|;,+&/ ":
+        numbers = re.fullmatch(r"\d+( \d+)+", label) and all(piece in labels for piece in label.split())
+        if numbers or re.search(r"\S *\| *\S", label):
+            return label
+    for separator in ";,+&/ ":
         pieces = {
             label: [p.strip() for p in label.split(separator)] for label in labels if separator in label
         }
-        if separator in "|;":
+        if separator == ";":
             places = Counter(
                 piece for piece, _ in {(p, i) for ps in pieces.values() for i, p in enumerate(ps)}
             )
@@ -148,7 +154,7 @@ def _with_several_classes(labels: Collection[str]) -> str | None:
         else:
             found = [label for label, ps in pieces.items() if all(piece in labels for piece in ps)]
         # Other marks also join the words of one name, as in "blue green" beside "blue" and "green".
-        if found and (separator in "|;," or len(found) >= max(2, len(labels) / 5)):
+        if found and (separator in ";," or len(found) >= max(2, len(labels) / 5)):
             return found[0]
     return None
 

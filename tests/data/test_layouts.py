@@ -211,7 +211,7 @@ UNDERSTOOD = {
             *("{0,1,2}", "{000,001}", "class_{1,2}", "{bus,train}", "{mask,no_mask}", "{valid,invalid}"),
             *("{with_mask,without_mask}", "{face,face_mask}", "{gloves,gowns,masks}", "{beaker,test_tube}"),
             *("subject_{01,02}", "{1_scottish_fold,2_banana_split}", "{Gly,Val}", "{nan,rice}", "test{1,2}"),
-            *("type_{1,2}", "{sorted,unsorted}"),
+            *("type_{1,2}", "{sorted,unsorted}", "{bolt,nut,part_1,part_2}"),
         )
     },
     "the vehicle in splits": (["{train,test}/{bus,train}"], "{train,test}:{bus,train}"),
@@ -257,6 +257,7 @@ REFUSED = {
         for outer in ("{000,001}", "site_{A,B,C,D}", "{leeds,york}", "{original,augmented,extra}")
     },
     "patients above classes": (["{8863,8864,8865}/{0,1}"], "or the folders inside them"),
+    "two cameras above classes": (["{rgb,depth}/{cat,dog}"], "or the folders inside them"),
     "a second copy": (["{cat,dog}", "pets/{cat,dog}"], "pets could be one class"),
     "figures beside images": (["images/{cat,dog}", "figures"], "images could be one class"),
     "numbered shards and a table": (
@@ -431,7 +432,9 @@ def classes_of(request, tmp_path, noise):
         (DRAW.randint(18, 90, 200).tolist(), "measurements"),
         ([f"scan {index % 28}" for index in range(30)], "look like ids"),
         *(([f"a{mark}b", "a", "b"] * 4, "several classes") for mark in ("|", ";", "; ", ", ")),
-        (["a|b", "b|c"] * 4, "several classes"),
+        (["a|b", "a|c"] * 4, "several classes"),
+        (["a;b", "b;c"] * 4, "several classes"),
+        (["0 5", "0", "5"] * 4, "several classes"),
         (["a b", "b c", "a", "b", "c"] * 4, "several classes"),
         (["['a', 'b']", "c"] * 4, "several classes"),
         ([["a", "b"], ["a"]] * 4, "exactly one class"),

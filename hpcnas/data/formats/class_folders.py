@@ -13,7 +13,10 @@ from hpcnas.data.formats.names import UNLABELLED
 from hpcnas.errors import InputError
 
 # Folders that hold the same images again, before or after some processing.
-_VERSIONS = {"original", "originals", "augmented", "aug", "raw", "processed", "resized", "cropped", "copy"}
+_VERSIONS = {
+    *("original", "originals", "augmented", "aug", "raw", "processed", "resized", "cropped", "copy"),
+    *("rgb", "depth", "grayscale", "greyscale", "segmented"),
+}
 
 
 class NoClassFolders(InputError):
@@ -191,7 +194,9 @@ class _Reader:
             # Loaders that insist on class folders have taught people to write test/unknown/.
             if wraps or (split in ("val", "test") and only.name.lower() in ("unknown", "all", "none")):
                 return
-        if parts := names.parts_among([child.name for child in inside]):
+        parts = names.parts_among([child.name for child in inside])
+        # Beside bolt/ and nut/, part_1/ and part_2/ are classes too.
+        if parts and (2 * len(parts) > len(inside) or any(folder.children[name].children for name in parts)):
             self._visit_parts(folder, inside, parts, split)
             return
         _refuse_classes_a_level_down(folder, inside)
