@@ -65,7 +65,10 @@ class Locator:
         return tuple(file.removeprefix(f"{self.top}{os.sep}").split("/")[:-1])
 
     def _by_path(self, folder: Path, name: str) -> list[str]:
-        if (plain := f"{folder}{os.sep}{name}") in self._listed:
+        # Most names need no tidying, and making a Path of each would double the time.
+        plain = name if name.startswith(os.sep) else f"{folder}{os.sep}{name}"
+        tidy = "/./" not in plain and "//" not in plain
+        if plain in self._listed or (tidy and os.path.isfile(plain)):  # noqa: PTH113
             return [plain]
         for spelling in dict.fromkeys((name.replace("\\", "/"), name_on_disk(name))):
             if (path := folder / spelling).is_file():
