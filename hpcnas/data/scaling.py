@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from hpcnas.data import values
+from hpcnas.data import specks, values
 from hpcnas.data.preprocessing import Preprocessing
 from hpcnas.errors import InputError
 
@@ -18,22 +18,30 @@ _SAMPLED_BYTES = 2**27
 _LONGEST_LINEAR = 6  # standard deviations from the mean
 _REPEATED_OUTLIER_VARIANCE = 0.02  # what saturated pixels or a border may add to the variance of 1
 
+Interval = tuple[float, float]
+
 
 class Tails(NamedTuple):
     """Says where a channel's scale stops being linear, in standard deviations from the mean.
 
     A value that lies `d` beyond `lower` or `upper` is moved to `softness * log(1 + d / softness)` beyond it.
+    A lone pixel below `dead_below` or above `hot_above` is a defect, and counts as missing.
     """
 
     lower: float
     upper: float
     lower_softness: float = 1.0
     upper_softness: float = 1.0
+    dead_below: float = -FARTHEST
+    hot_above: float = FARTHEST
 
 
 @dataclass(frozen=True)
 class Scaling:
-    """The network sees (pixel - mean) / std, channel by channel, with the tails compressed and 0 for NaN."""
+    """The network sees (pixel - mean) / std, channel by channel, with the tails compressed.
+
+    A missing pixel takes the mean of the known pixels around it, or 0 if there are none.
+    """
 
     mean: tuple[float, ...]
     std: tuple[float, ...]
@@ -51,15 +59,15 @@ class Scaling:
         """Returns the scale on which pixels run from 0 to 1, which one paper's recipe asks for."""
         if not self.tails:
             return Scaling((0.0,) * len(self.mean), (255.0,) * len(self.mean))
-        low, high = self.linear_range()
-        tails = tuple(tail._replace(lower=0.0, upper=1.0) for tail in self.tails)
-        return Scaling(tuple(low.tolist()), tuple((high - low).tolist()), tails)
-
-    def linear_range(self) -> np.ndarray:
-        """Returns [2, channels]: the lowest and the highest pixel value that is not compressed."""
-        if not self.tails:
-            return np.repeat([[0.0], [255.0]], len(self.mean), axis=1)
-        return np.add(self.mean, np.transpose(self.tails)[:2] * self.std)
+        lower, upper, lower_softness, upper_softness, *limits = np.transpose(self.tails)
+        width = upper - lower
+        limits = [np.where(np.abs(limit) < FARTHEST, (limit - lower) / width, limit) for limit in limits]
+        rows = np.transpose([lower_softness, upper_softness, *limits]).tolist()
+        return Scaling(
+            tuple((self.mean + lower * self.std).tolist()),
+            tuple((width * self.std).tolist()),
+            tuple(Tails(0.0, 1.0, *row) for row in rows),
+        )
 
 
 def is_linear(constants: Any) -> bool:
@@ -68,17 +76,24 @@ def is_linear(constants: Any) -> bool:
 
 
 def scale(pixels: Any, constants: Any) -> Any:
-    """Scales a NumPy or JAX array [..., channels] to the network's float32 input."""
+    """Scales NumPy or JAX images [..., height, width, channels] to the network's float32 input."""
     if is_linear(constants):
         return (pixels - constants[0]) * constants[1]
-    mean, inverse_std, mean_remainder, lower, upper, lower_softness, upper_softness = constants
+    mean, inverse_std, mean_remainder, *tails = constants
+    lower, upper, lower_softness, upper_softness, dead_below, hot_above = tails
     xp = (pixels if isinstance(constants, np.ndarray) else constants).__array_namespace__()
     centred = (pixels.real - mean) + (pixels.imag - mean_remainder)  # see `split_float64`
     with np.errstate(over="ignore"):
         standard = xp.clip(xp.where(xp.isnan(centred), 0, centred) * inverse_std, -FARTHEST, FARTHEST)
+    standard = standard.astype(np.float32)
     linear = xp.clip(standard, lower, upper)
     softness = xp.where(standard < lower, -lower_softness, upper_softness)
-    return (linear + softness * xp.log1p((standard - linear) / softness)).astype(np.float32)
+    compressed = linear + softness * xp.log1p((standard - linear) / softness)
+
+    missing = xp.isnan(centred) | specks.find((standard < dead_below) | (standard > hot_above))
+    known = (~missing).astype(np.float32)
+    around = specks.neighbourhood_sum(linear * known) / xp.maximum(specks.neighbourhood_sum(known), 1)
+    return xp.where(missing, around, compressed)
 
 
 def split_float64(pixels: np.ndarray) -> np.ndarray:
@@ -88,6 +103,16 @@ def split_float64(pixels: np.ndarray) -> np.ndarray:
     pairs = pixels.astype(np.complex64)
     pairs.imag = pixels - pairs.real
     return pairs
+
+
+class _Channel(NamedTuple):
+    mean: float
+    std: float
+    tails: Tails
+    span: Interval
+    """The lowest and the highest value that is no outlier."""
+    limits: Interval
+    """Where outliers begin, in standard deviations from the mean."""
 
 
 class Fitted(NamedTuple):
@@ -103,7 +128,7 @@ def fit(images: np.ndarray, records: np.ndarray, train: np.ndarray, preprocessin
     pixels, smoothed = _sample(images, train)
     if np.isnan(pixels).all():
         raise InputError("The training images hold only NaN, infinity or their no-data value.")
-    means, stds, tails, ranges = zip(*map(_fit_channel, pixels, smoothed), strict=True)
+    means, stds, tails, spans, limits = zip(*map(_fit_channel, pixels, smoothed), strict=True)
     scaling = Scaling(means, stds, tails)
 
     peaks = records["peak"][train]
@@ -117,10 +142,35 @@ def fit(images: np.ndarray, records: np.ndarray, train: np.ndarray, preprocessin
             scaling = plain
     else:
         dimmest = float(peaks[peaks > 0].min()) if peaks.any() else 0.0
-        levels, (low, high) = records["level"][train], np.transpose(ranges)
+        levels, (low, high) = records["level"][train], np.transpose(spans)
         low, high = np.fmin(low, np.fmin.reduce(levels)), np.fmax(high, np.fmax.reduce(levels))
     trained_on = values.ValueRange(tuple(low.tolist()), tuple(high.tolist()), dimmest)
-    return Fitted(replace(preprocessing, training_range=trained_on), scaling, ())
+    notes = []
+    if scaling.tails:
+        scaling = replace(scaling, tails=_with_defects(scaling, limits, images, records["label"], train))
+        if scaling.tails != tails:
+            notes.append(
+                "Hot or dead pixels, which say nothing of the class, are filled in from their neighbours."
+            )
+    return Fitted(replace(preprocessing, training_range=trained_on), scaling, tuple(notes))
+
+
+def _with_defects(
+    scaling: Scaling, limits: tuple[Interval, ...], images: np.ndarray, labels: np.ndarray, train: np.ndarray
+) -> tuple[Tails, ...]:
+    """Returns the tails, set to fill in lone pixels beyond a channel's limits where those are defects."""
+    chosen, found = specks.sample(train, labels, images[0].size), []
+    channels = np.moveaxis(images[chosen], -1, 0)[..., None]
+    for pixels, mean, std, tails, (lowest, highest) in zip(
+        channels, scaling.mean, scaling.std, scaling.tails or (), limits, strict=True
+    ):
+        standard = (pixels.astype(float) - mean) / std
+        if specks.are_defects(standard < lowest, standard, labels[chosen]):
+            tails = tails._replace(dead_below=lowest)
+        if specks.are_defects(standard > highest, standard, labels[chosen]):
+            tails = tails._replace(hot_above=highest)
+        found.append(tails)
+    return tuple(found)
 
 
 def _plain(records: np.ndarray, train: np.ndarray) -> Scaling:
@@ -149,17 +199,20 @@ def _sample(images: np.ndarray, train: np.ndarray) -> tuple[np.ndarray, np.ndarr
     return pixels, np.where(np.isnan(pixels), np.nan, median)
 
 
-def _fit_channel(pixels: np.ndarray, smoothed: np.ndarray) -> tuple[float, float, Tails, tuple[float, float]]:
-    """Returns the mean, deviation, tails and range of a channel [images, pixels], ignoring outliers."""
+def _fit_channel(pixels: np.ndarray, smoothed: np.ndarray) -> _Channel:
+    """Measures a channel [images, pixels], ignoring its outliers."""
     known = pixels[~np.isnan(pixels)]
-    levels = np.unique(known)
+    levels, counts = np.unique(known, return_counts=True)
     if len(levels) < 2:
         level = float(levels[0]) if len(levels) else 0.0
         std = abs(level) or 1.0
-        return level, std, Tails(-1.0, 1.0), (level - std, level + std)
+        return _Channel(level, std, Tails(-1.0, 1.0), (level - std, level + std), (-FARTHEST, FARTHEST))
 
     usual = _usual_pixels(pixels, smoothed)
-    lowest, highest = _widened(_usual_range(usual), 2, levels)
+    low, high = usual_range = _usual_range(usual)
+    lowest, highest = _widened(usual_range, 2, levels)
+    lowest = max(lowest, -_saturation_limit(-levels[::-1], counts[::-1], -high, -low))
+    highest = min(highest, _saturation_limit(levels, counts, low, high))
     inliers = known[(known >= lowest) & (known <= highest)]
     # A bright object is no outlier, but neither may it leave the rest of the image without contrast.
     bounded = inliers.clip(*_widened(_quartiles(usual[(usual >= lowest) & (usual <= highest)]), 30, levels))
@@ -169,7 +222,8 @@ def _fit_channel(pixels: np.ndarray, smoothed: np.ndarray) -> tuple[float, float
     upper = max(1.0, min(float(inliers.max() - mean) / std, _LONGEST_LINEAR))
     below, above = (mean - known[known < lowest]) / std + lower, (known[known > highest] - mean) / std - upper
     tails = Tails(lower, upper, _softness(below, len(known)), _softness(above, len(known)))
-    return mean, std, tails, (inliers.min(), inliers.max()) if np.ptp(inliers) else (mean - std, mean + std)
+    span = (inliers.min(), inliers.max()) if np.ptp(inliers) else (mean - std, mean + std)
+    return _Channel(mean, std, tails, span, (float(lowest - mean) / std, float(highest - mean) / std))
 
 
 def _usual_pixels(pixels: np.ndarray, smoothed: np.ndarray) -> np.ndarray:
@@ -192,6 +246,18 @@ def _usual_range(usual: np.ndarray) -> np.ndarray:
     return np.array([np.quantile(lows, 0.1, method="nearest"), np.quantile(highs, 0.9, method="nearest")])
 
 
+def _saturation_limit(levels: np.ndarray, counts: np.ndarray, low: float, high: float) -> float:
+    """Returns the middle of the gap below a repeated highest level, or infinity if there is no such gap.
+
+    `low` and `high` are the usual range. Saturation need not lie far above it.
+    """
+    if len(levels) < 8 or counts[-1] < 3 or levels[-1] <= high:
+        return math.inf
+    gap = levels[-1] - levels[-2]
+    apart = gap > 0.1 * (high - low) and gap > 4 * (levels[-2] - levels[-3])
+    return levels[-1] - gap / 2 if apart else math.inf
+
+
 def _quartiles(pixels: np.ndarray) -> np.ndarray:
     """Returns the first and third quartile, apart from a flat background that would fill both."""
     levels, counts = np.unique(pixels, return_counts=True)
@@ -200,7 +266,7 @@ def _quartiles(pixels: np.ndarray) -> np.ndarray:
     return np.quantile(pixels, [0.25, 0.75], method="nearest")
 
 
-def _widened(interval: np.ndarray, widths: float, levels: np.ndarray) -> tuple[float, float]:
+def _widened(interval: np.ndarray, widths: float, levels: np.ndarray) -> Interval:
     """Extends an interval at both ends. An empty one counts as reaching the nearest other level."""
     low, high = interval
     width = high - low or np.abs(levels[levels != low] - low).min()

@@ -1,7 +1,7 @@
 """Makes the batches that a network sees: it gathers stored images, scales them and augments them."""
 
 from collections.abc import Callable, Iterator
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import jax
@@ -55,35 +55,58 @@ def _compiled_maker(backend: Backend) -> Callable:
 def batch_maker(backend: Backend) -> Callable:
     """Returns the function that makes a batch from the images, a plan and the scale's constants."""
 
+    @backend.part
+    def gather(images: Array, plan: Array, scaling: Array) -> tuple[Array, Array]:
+        """Lays the batch side by side as the channels of one image, which a CPU scales much faster."""
+        chosen = images[plan[INDEX]]
+        return chosen.transpose(1, 2, 0, 3).reshape(*chosen.shape[1:3], -1), jnp.tile(scaling, len(chosen))
+
+    @backend.part
+    def from_bytes(images: Array, plan: Array, scaling: Array) -> Array:
+        return _augment(images, plan[INDEX], plan, partial(scale, constants=scaling), backend)
+
+    @backend.part
+    def from_scaled(side_by_side: Array, plan: Array) -> Array:
+        count = plan.shape[1]
+        images = side_by_side.reshape(*side_by_side.shape[:2], count, -1).transpose(2, 0, 1, 3)
+        return _augment(images, np.arange(count), plan, lambda pixels: pixels, backend)
+
+    scale_images = backend.part(scale)
+
     def make(images: Array, plan: Array, scaling: Array) -> Array:
-        _, height, width, _ = images.shape
-        choices = plan[:, :, None, None]
-        y, x = np.arange(height)[:, None], np.arange(width)
-        # Interpolation must not spread NaN or an outlier, but a linear scale can wait and is then done once.
-        scale_last = is_linear(scaling)
+        # Interpolation must not spread NaN or an outlier, but a linear scale can wait, which saves a copy.
+        if is_linear(scaling):
+            return from_bytes(images, plan, scaling)
+        return from_scaled(scale_images(*gather(images, plan, scaling)), plan)
 
-        def pixels_at(rows: Any, columns: Any) -> Array:
-            rows, columns = (
-                jnp.clip(rows + choices[SHIFT_Y], 0, height - 1),
-                jnp.clip(columns + choices[SHIFT_X], 0, width - 1),
-            )
-            columns = jnp.where(choices[FLIP], width - 1 - columns, columns)
-            pixels = images.at[choices[INDEX], rows, columns].get(
-                mode="promise_in_bounds", wrap_negative_indices=False
-            )
-            return pixels if scale_last else scale(pixels, scaling)
+    return make
 
-        if len(choices[WARP]):
-            (a, b, c, d), dy, dx = choices[WARP] * _WARP_UNIT, y - (height - 1) / 2, x - (width - 1) / 2
-            pixels = _bilinear(pixels_at, y + a * dy + b * dx, x + c * dy + d * dx)
-        else:
-            pixels = pixels_at(y, x)
-        down, across = y - choices[CUTOUT_TOP], x - choices[CUTOUT_LEFT]
-        kept = (jnp.minimum(down, across) < 0) | (jnp.maximum(down, across) >= choices[CUTOUT_SIZE])
-        scaled = ((scale(pixels, scaling) if scale_last else pixels) * kept[..., None]).astype(backend.dtype)
-        return scaled.transpose(["NHWC".index(axis) for axis in backend.layout])
 
-    return backend.part(make)
+def _augment(images: Array, indices: Any, plan: Array, finish: Callable, backend: Backend) -> Array:
+    """Reads these images as the plan moves them, applies `finish` to the pixels, and erases the cutout."""
+    _, height, width, _ = images.shape
+    choices = plan[:, :, None, None]
+    y, x = np.arange(height)[:, None], np.arange(width)
+
+    def pixels_at(rows: Any, columns: Any) -> Array:
+        rows, columns = (
+            jnp.clip(rows + choices[SHIFT_Y], 0, height - 1),
+            jnp.clip(columns + choices[SHIFT_X], 0, width - 1),
+        )
+        columns = jnp.where(choices[FLIP], width - 1 - columns, columns)
+        return images.at[indices[:, None, None], rows, columns].get(
+            mode="promise_in_bounds", wrap_negative_indices=False
+        )
+
+    if len(choices[WARP]):
+        (a, b, c, d), dy, dx = choices[WARP] * _WARP_UNIT, y - (height - 1) / 2, x - (width - 1) / 2
+        pixels = _bilinear(pixels_at, y + a * dy + b * dx, x + c * dy + d * dx)
+    else:
+        pixels = pixels_at(y, x)
+    down, across = y - choices[CUTOUT_TOP], x - choices[CUTOUT_LEFT]
+    kept = (jnp.minimum(down, across) < 0) | (jnp.maximum(down, across) >= choices[CUTOUT_SIZE])
+    batch = (finish(pixels) * kept[..., None]).astype(backend.dtype)
+    return batch.transpose(["NHWC".index(axis) for axis in backend.layout])
 
 
 def _bilinear(pixels_at: Callable[[Array, Array], Array], rows: Array, columns: Array) -> Array:

@@ -107,6 +107,33 @@ def test_rare_bright_stars_stay_bright_and_in_order():
     assert found.max() < 15 and found[6:].std() == pytest.approx(1, abs=0.05)
 
 
+@pytest.mark.parametrize("defect", [0, 59000, 62800, 65535, np.nan])
+def test_lone_defects_in_every_image_are_filled_in(defect):
+    images = 60000 + np.rint(8 * scenes("smooth"))
+    planted = np.random.default_rng(0).random(images.shape) < 0.004
+    assert_allclose(inputs(np.where(planted, defect, images)), inputs(images), atol=1)
+
+
+SPECKS = {
+    "presence": lambda label, y, x: [(y, x)][:label],
+    "number": lambda label, y, x: [(y, x), (y + 3, x), (y, x + 3)][: label + 1],
+    "place": lambda label, y, x: [(y // 3 + 6 * label, x)],
+    "direction": lambda label, y, x: [(y, x), [(y + 3, x), (y, x + 3), (y + 3, x + 3)][label]],
+    "size": lambda label, y, x: [(y + down, x + across) for down, across in np.ndindex(label + 1, label + 1)],
+    "nothing, but they are objects": lambda _, y, x: [(y, x), (y + 1, x), (y, x + 1)],
+}
+
+
+@pytest.mark.parametrize("meaning", SPECKS)
+def test_bright_specks_that_may_tell_the_class_are_kept(meaning):
+    images, random = 1000 + scenes("noise"), np.random.default_rng(0)
+    for image, label in zip(images, LABELS, strict=True):
+        for place in SPECKS[meaning](label, *random.integers(16, size=2)):
+            image[place] = 65535
+    found = inputs(images)
+    assert found[images == 65535].min() > found[images < 65535].max() + 1
+
+
 def test_bright_objects_on_a_quiet_background_keep_their_texture():
     objects = scenes("sparse")
     found = inputs(100 + 20 * objects + np.random.default_rng(0).normal(0, 3, objects.shape))
@@ -133,6 +160,7 @@ def test_unstandardised_deep_images_run_from_zero_to_one():
 @pytest.mark.parametrize("offset", [0.5, 1e12])
 def test_jax_and_numpy_agree_and_the_card_keeps_the_scale(offset):
     images = scenes("smooth", channels=2) + offset
+    images[:, 9, 9, 1] += 1e5
     images[0, 0, :4, 0] = [np.nan, -1e30, 1e30, offset + 1e4]
     data = from_arrays(images, LABELS)
     card = ModelCard("gap", ["a"], data.preprocessing, data.scaling())
