@@ -14,7 +14,8 @@ from hpcnas.training.variables import Variables
 def saved(tmp_path):
     """Saves a network with random weights, and gives its folder."""
 
-    def make(architecture, shape=(4, 4, 1), names=("a", "b", "c")):
+    def make(architecture, shape=(4, 4, 1), names=("a", "b", "c"), dataset=None):
+        shape = dataset.shape if dataset else shape
         random, weights = np.random.default_rng(0), {}
         for name, variable in Variables(parse(architecture), Task(shape, len(names))).all.items():
             part = variable.path[-1]
@@ -23,6 +24,8 @@ def saved(tmp_path):
             weights[name] = np.float32(0.5 + abs(values) if part == "var" else values)
         mean, std = [100.0, 120.0, 140.0][: shape[2]], [50.0, 60.0, 70.0][: shape[2]]
         card = ModelCard(architecture, list(names), Preprocessing(*shape), Scaling(mean, std))
+        if dataset:
+            card = ModelCard(architecture, list(names), dataset.preprocessing, dataset.scaling())
         (best := tmp_path / "run" / "best").mkdir(parents=True, exist_ok=True)
         for name, content in saved_model.files(card, save(weights), b"").items():
             (best / name).write_bytes(content)
