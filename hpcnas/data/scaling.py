@@ -129,6 +129,8 @@ def fit(images: np.ndarray, records: np.ndarray, train: np.ndarray, preprocessin
     if np.isnan(pixels).all():
         raise InputError("The training images hold only NaN, infinity or their no-data value.")
     means, stds, tails, spans, limits = zip(*map(_fit_channel, pixels, smoothed), strict=True)
+    if min(stds) < values.FINEST:
+        raise InputError(f"The pixels vary by only {min(stds):.1g}. Save them in a smaller unit.")
     scaling = Scaling(means, stds, tails)
 
     peaks = records["peak"][train]

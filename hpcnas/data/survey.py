@@ -177,7 +177,7 @@ def _proportions_vary(survey: Survey) -> bool:
     def distorted(factor: float) -> float:
         return survey.share(lambda facts: not 1 / factor < facts.width / facts.height / usual < factor)
 
-    return distorted(1.4) >= _STRAY or distorted(2.5) >= 0.01
+    return distorted(1.25) >= _STRAY or distorted(2.5) >= 0.01
 
 
 def _choose_channels(survey: Survey) -> tuple[int, list[str]]:

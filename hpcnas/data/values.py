@@ -9,6 +9,7 @@ from hpcnas.data import arrays
 
 # Programs mark missing data with floats near the type's limit: netCDF with 9.97e36, GDAL with -3.4e38.
 MISSING_FROM = 9e36
+FINEST = 1e-35  # float32 cannot scale up smaller differences
 _MEASURED_PIXELS = 1024  # of each image
 _FEW = 0.02  # the share of an image's pixels that may be outliers
 _MARGIN = 3  # how far new images may lie outside the training range, in widths of that range
@@ -42,7 +43,7 @@ def stored_type(images: np.ndarray, no_data: float | None = None) -> str:
     low, middle, high = (_pick(ordered, last * share) for share in (0.25, 0.5, 0.75))
     width = np.where(high > low, high - low, _pick(ordered, last) - ordered[..., 0])
     rounded = (ordered.astype(np.float32) != ordered) & np.isfinite(ordered)
-    coarse = rounded.any(-1) & (width > 0) & (np.abs(middle) > 2**16 * width)
+    coarse = rounded.any(-1) & (width > 0) & ((np.abs(middle) > 2**16 * width) | (width < FINEST))
     return "float64" if coarse.mean(0).max() >= 0.5 else "float32"
 
 

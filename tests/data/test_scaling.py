@@ -145,6 +145,12 @@ def test_constant_and_empty_channels_become_zero():
     assert not inputs(images)[..., 1:].any()
 
 
+@pytest.mark.parametrize("unit", [1e-42, 1e-60])
+def test_values_too_small_for_float32_are_refused(unit):
+    with pytest.raises(InputError, match="vary by only"):
+        inputs(scenes("smooth") * unit)
+
+
 def test_only_the_training_images_set_the_scale():
     train, test = scenes("smooth"), scenes("smooth", 1)
     first, second = (from_arrays(train, LABELS, test=(test * factor, LABELS)) for factor in (1, 2))
