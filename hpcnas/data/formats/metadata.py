@@ -34,7 +34,7 @@ def apply(
         name = listing.relative(found.path)
         if used:
             notes.append(f"The folders are the classes. In {name}, {' and '.join(used)}.")
-        else:
+        elif found.path.suffix.lower() != ".txt":  # such as a licence that credits each photo
             notes.append(f"The folders are the classes, and {name} is not used. To use it, give its path.")
     if not group_of and not split_of:
         return parts, notes
