@@ -22,20 +22,37 @@ class Leaks(NamedTuple):
     notes: list[str]
 
 
-def why_unusable(labels: np.ndarray, splits: Splits, class_names: tuple[str, ...]) -> str | None:
-    """Returns the reason why no network can be trained and scored on these splits, if there is one."""
+def why_unusable(
+    labels: np.ndarray,
+    splits: Splits,
+    class_names: tuple[str, ...],
+    groups: np.ndarray,
+    users_groups: np.ndarray,
+) -> str | None:
+    """Returns the reason why no network can be trained and scored on these splits, if there is one.
+
+    `groups` are the user's groups, joined wherever they share copies.
+    """
     train, val, test = splits
     if missing := _missing(labels[train], class_names):
         return (
             f"No readable training images for the classes {examples(missing)}. "
             "Spell each class the same in every split, and add images or remove the class."
         )
-    if not len(val) or not len(test):
+    if len(val) and len(test):
+        return None
+    if (count := len(np.unique(groups))) < len(np.unique(users_groups)):
         return (
-            "There are too few images to set some aside for validation and testing. "
-            "A class needs at least three images, from three different groups if there are groups."
+            f"Many of the {len(labels):,} images are copies or near copies of each other. With copies and "
+            f"groups kept together they make only {count:,} sets, too few to set some aside for validation "
+            "and testing: a score would only show that the network remembers them. A class needs at least "
+            "three different images, from groups that share no image. Add images, or give the data its own "
+            "validation and test splits."
         )
-    return None
+    return (
+        "There are too few images to set some aside for validation and testing. "
+        "A class needs at least three images, from three different groups if there are groups."
+    )
 
 
 def is_imbalanced(labels: np.ndarray, splits: Splits) -> bool:

@@ -7,6 +7,9 @@ import numpy as np
 from hpcnas.data import thumbnails
 from hpcnas.data.neighbours import Pairs
 
+FEWEST_STEPS = 3  # for `Spacing.unlikely`, and enough only for images that are full of detail
+SMALL_CLASS = 8  # images, which may all be copies of one
+
 _CHUNK_PAIRS = 256
 _SPOT_PIXELS = 8  # of a thumbnail, which a hot pixel or two can cover
 _LEAST_CORRELATION = 0.8  # no tone curve or blur explains a lower one
@@ -25,13 +28,14 @@ def are_copies(images: np.ndarray, labels: np.ndarray, pairs: Pairs) -> np.ndarr
     either may be just what the classes are.
     """
     copies = np.zeros(len(pairs.one), bool)
+    small = np.bincount(labels)[labels[pairs.one]] <= SMALL_CLASS
     for start in range(0, len(copies), _CHUNK_PAIRS):
         place = slice(start, start + _CHUNK_PAIRS)
-        copies[place] = _compare(images, labels, pairs.where(place))
+        copies[place] = _compare(images, labels, pairs.where(place), small[place])
     return copies
 
 
-def _compare(images: np.ndarray, labels: np.ndarray, pairs: Pairs) -> np.ndarray:
+def _compare(images: np.ndarray, labels: np.ndarray, pairs: Pairs, in_small_class: np.ndarray) -> np.ndarray:
     shape = thumbnails.shape_of(images)
     flat = thumbnails.make(images, pairs.one), thumbnails.make(images, pairs.other)
     orders = thumbnails.orientations(*shape)
@@ -40,7 +44,7 @@ def _compare(images: np.ndarray, labels: np.ndarray, pairs: Pairs) -> np.ndarray
     turned = np.take_along_axis(flat[0], orders[correlations.argmax(axis=0)], axis=1)
     one, other = (_Thumbnails(pixels, _fine_detail(pixels, shape)) for pixels in (turned, flat[1]))
 
-    tolerance = _tolerance(one, other, pairs) - _ROUNDING
+    tolerance = _tolerance(one, other, pairs, in_small_class) - _ROUNDING
     copies = np.sqrt(np.maximum(1 - np.square(best.clip(0)), 0)) < tolerance
     same_label = labels[pairs.one] == labels[pairs.other]
     unsure = same_label & ~copies & (best > _LEAST_CORRELATION) & (tolerance > 0)
@@ -54,20 +58,22 @@ def _compare(images: np.ndarray, labels: np.ndarray, pairs: Pairs) -> np.ndarray
     return copies
 
 
-def _tolerance(one: _Thumbnails, other: _Thumbnails, pairs: Pairs) -> np.ndarray:
+def _tolerance(one: _Thumbnails, other: _Thumbnails, pairs: Pairs, in_small_class: np.ndarray) -> np.ndarray:
     """Returns the residual that each pair may have, as a share of a thumbnail's contrast.
 
-    It is the least of four limits, each of which keeps one kind of merely similar images apart.
+    It is the least of four limits, each of which keeps one kind of merely similar images apart, unless no
+    other image comes anywhere near the pair. `benchmarks/copies.py` measures what the numbers achieve.
     """
     size = one.pixels.shape[1]
+    nearby, _, usual = pairs.spacing
 
     # Simple shapes match by chance. An image that is full of detail, or that few others resemble, does not.
     detail = np.abs(one.detail).sum(axis=1) / np.sqrt(size)
-    by_detail = np.maximum(0.45 * detail, (0.36 * pairs.nearby).clip(0.085, 0.16))
+    by_detail = np.maximum(0.45 * detail, (0.36 * nearby).clip(0.085, 0.16))
 
     # Images with a pattern in common must be much more alike than is usual, or stand out by their signatures.
-    by_neighbours = pairs.usual * np.maximum(0.52 * pairs.usual, 0.22)
-    by_neighbours[pairs.distance < 0.4 * pairs.nearby] *= 1.5
+    by_neighbours = usual * np.maximum(0.52 * usual, 0.22)
+    by_neighbours[pairs.distance < 0.4 * nearby] *= 1.5
 
     # Blank images with a spot in the same place must agree in what lies around the spot as well.
     spot = min(_SPOT_PIXELS, size // 16)
@@ -76,8 +82,15 @@ def _tolerance(one: _Thumbnails, other: _Thumbnails, pairs: Pairs) -> np.ndarray
     # Two measurements of like things each have their own noise, whereas a copy inherits its original's.
     products = one.detail * other.detail
     agreeing, differing = (products > _ROUNDING**2).sum(axis=1), (products < -(_ROUNDING**2)).sum(axis=1)
-    by_noise = np.where(agreeing >= 4 * differing, 1, np.where(pairs.distance < 0.13 * pairs.usual, 0.06, 0))
-    return np.minimum.reduce([by_detail, by_neighbours, by_content, by_noise])
+    by_noise = np.where(agreeing >= 4 * differing, 1, np.where(pairs.distance < 0.13 * usual, 0.06, 0))
+
+    # An isolated pair cannot start a large group, so it may differ as much as strong compression makes it.
+    unlikely = pairs.spacing.unlikely(np.interp(detail, (0.35, 0.45), (6, FEWEST_STEPS)))
+    isolated = (pairs.distance < unlikely) & (agreeing > 1.7 * differing)
+    strict = np.minimum.reduce([by_detail, by_neighbours, by_content, by_noise])
+
+    # In a small class most neighbours are of other classes, so that any two images seem isolated.
+    return np.where(in_small_class, np.minimum(strict, 0.28), np.where(isolated, 2 * by_content, strict))
 
 
 def _residual_of_fit(source: np.ndarray, detail: np.ndarray, target: np.ndarray) -> np.ndarray:

@@ -107,17 +107,13 @@ def open_dataset(folder: str | Path, options: DataOptions = DataOptions()) -> Da
     if options.format > 1 and (copies != np.arange(len(copies))).any():
         together = groups.union(copies, groups.by_value(users_groups)).astype(np.int32)
     chosen = splits.split(labels, together, records["split"], seen, options)
-    if together is not users_groups and not (len(chosen.val) and len(chosen.test)):
-        # The data is a few images over and over. It can still be learned, and every leak is reported.
-        together = users_groups
-        chosen = splits.split(labels, together, records["split"], seen, options)
     train, val, test = chosen
     leaks = checks.leaks(chosen, copies, users_groups, seen)
 
     left_out = []
     if about.unreadable:
         left_out.append(f"Unreadable images left out: {about.unreadable:,}. See {folder / store.UNREADABLE}")
-    if problem := checks.why_unusable(labels, chosen, about.class_names):
+    if problem := checks.why_unusable(labels, chosen, about.class_names, together, users_groups):
         raise InputError(" ".join([problem, *left_out]))
     for array in (labels, together, seen, leaks.val, leaks.test, *chosen):
         array.flags.writeable = False

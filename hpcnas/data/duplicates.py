@@ -11,10 +11,12 @@ from pathlib import Path
 import numpy as np
 
 from hpcnas.data import comparison, groups, neighbours, origins, thumbnails
-from hpcnas.data.neighbours import Pairs
+from hpcnas.data.neighbours import Pairs, Spacing
 
 MOST_COPIES = 100  # different images in one set; more are a chain of similar images, or a common pattern
-_ALWAYS_ALLOWED = 8  # however small the class is
+
+_CROWDED = 0.15  # a `Spacing.quarter` that seldom occurs outside a set of copies
+_AMONG_PHOTOGRAPHS = (0.4, 0, 0.6)  # a `Spacing`, in which no pair counts as isolated
 
 _COPIES = "copies.npy"
 _SIGNATURES = "signatures.npy"
@@ -49,35 +51,72 @@ def read_signatures(folder: Path) -> np.ndarray:
 
 
 def find(images: np.ndarray, labels: np.ndarray, hashes: np.ndarray, signatures: np.ndarray) -> np.ndarray:
-    """Returns, for each image, the index of the first of its copies. Blank images are copies of nothing."""
+    """Returns, for each image, the index of the first of its copies."""
     everyone = np.arange(len(images))
     identical = groups.by_value(hashes)
     distinct = identical == everyone
-    repeated = np.flatnonzero(np.bincount(identical) > 1)
-    blank = groups.touching(identical, repeated[thumbnails.are_blank(images, repeated)])
-
     reach = partial(_reach, 0.25 if len(images) <= 20_000 else 0.15)
-    candidates = neighbours.close_pairs(signatures * distinct[:, None], reach)
-    links = _confirmed(images, labels, candidates)
     largest = _largest_sets(labels, distinct)
+    candidates, spacing = neighbours.close_pairs(signatures * distinct[:, None], reach, largest)
+    near = _without_chains(_confirmed(images, labels, candidates), largest)
+    near = groups.union(near, _large_sets(images, labels, signatures, spacing.quarter < _CROWDED))
+
+    # An empty tile that makes up much of its class is what that class looks like, and no single original.
+    sizes = np.bincount(identical, minlength=len(images))
+    common = np.flatnonzero((sizes > 1) & (10 * sizes > np.bincount(labels)[labels]))
+    blank = groups.touching(identical, common[thumbnails.are_blank(images, common)])
+    return groups.union(near, np.where(blank, everyone, identical))
+
+
+def _without_chains(links: Pairs, largest: np.ndarray) -> np.ndarray:
+    """Returns the sets that the links make, after cutting the longer links of each set that is too large."""
     while True:
-        near = groups.connect(everyone, links.one, links.other)
-        too_large = (np.bincount(near)[near] > largest[near])[links.one]
+        sets = groups.connect(np.arange(len(largest)), links.one, links.other)
+        too_large = (np.bincount(sets)[sets] > largest[sets])[links.one]
         if not too_large.any():
-            return groups.union(near, np.where(blank, everyone, identical))
+            return sets
         # Real copies within such a set are much closer to each other than its longest link is long.
-        longest = np.zeros(len(near))
-        np.maximum.at(longest, near[links.one], links.distance)
-        links = links.where(~too_large | (2 * links.distance < longest[near[links.one]]))
+        longest = np.zeros(len(sets))
+        np.maximum.at(longest, sets[links.one], links.distance)
+        links = links.where(~too_large | (2 * links.distance < longest[sets[links.one]]))
 
 
-def _reach(strictest: float, nearby: np.ndarray, usual: np.ndarray) -> np.ndarray:
+def _large_sets(
+    images: np.ndarray, labels: np.ndarray, signatures: np.ndarray, crowded: np.ndarray
+) -> np.ndarray:
+    """Returns the sets of so many copies that no pair in them stands out from its neighbours.
+
+    Such a set is a cluster of `crowded` signatures that is a small part of its class, and no chain: most of
+    its images are copies of its first.
+    """
+    everyone, among = np.arange(len(images)), np.flatnonzero(crowded)
+    links, _ = neighbours.close_pairs(
+        signatures[among], lambda spacing: np.full_like(spacing.usual, _CROWDED), partners=1
+    )
+    links = links._replace(one=among[links.one], other=among[links.other])
+    links = links.where(labels[links.one] == labels[links.other])
+    clusters = groups.connect(everyone, links.one, links.other)
+    sizes = np.bincount(clusters)[clusters]
+    members = np.flatnonzero((sizes > MOST_COPIES // 2) & (4 * sizes <= np.bincount(labels)[labels]))
+
+    # About a dozen of each cluster are compared, as strictly as if they were among varied photographs.
+    tried = members[np.random.RandomState(0).rand(len(members)) * sizes[members] < 12]
+    first = clusters[tried]
+    distance = np.linalg.norm(signatures[tried] - signatures[first], axis=1) / thumbnails.UNIT
+    pairs = Pairs(first, tried, distance, np.tile(_AMONG_PHOTOGRAPHS, (len(tried), 1)))
+    votes = np.bincount(first, comparison.are_copies(images, labels, pairs) - 0.7, len(images))
+    return np.where(votes[clusters] > 0, clusters, everyone)
+
+
+def _reach(strictest: float, spacing: Spacing) -> np.ndarray:
     """Returns how far off a copy's signature may lie, which is less where similar images crowd together.
 
     The second term finds sets so large that the `nearby` signature is itself a copy. In large data it is
     stricter, since comparing the many similar pairs that it lets through would take most of the time.
     """
-    return np.maximum(0.7 * nearby, usual * (usual - 0.2).clip(strictest, 0.55))
+    nearby, _, usual = spacing
+    reach = np.maximum(0.7 * nearby, usual * (usual - 0.2).clip(strictest, 0.55))
+    return np.maximum(reach, spacing.unlikely(comparison.FEWEST_STEPS))
 
 
 def _confirmed(images: np.ndarray, labels: np.ndarray, pairs: Pairs) -> Pairs:
@@ -97,7 +136,7 @@ def _confirmed(images: np.ndarray, labels: np.ndarray, pairs: Pairs) -> Pairs:
 
 def _largest_sets(labels: np.ndarray, counted: np.ndarray) -> np.ndarray:
     """Returns how large each image's set may be. What most of a class looks like is no single original."""
-    return (np.bincount(labels, counted)[labels] // 2).clip(_ALWAYS_ALLOWED, MOST_COPIES)
+    return (np.bincount(labels, counted)[labels] // 2).clip(comparison.SMALL_CLASS, MOST_COPIES).astype(int)
 
 
 def _by_file_name(files: list[str | int], labels: np.ndarray) -> np.ndarray:

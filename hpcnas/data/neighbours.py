@@ -16,9 +16,27 @@ from hpcnas.data.thumbnails import UNIT
 
 _LEAF = 128
 _NEARBY = 4
-_MOST_PARTNERS = 6  # of one signature in one leaf: enough to connect a set of copies of any size
 _CHUNK_DISTANCES = 2**17
 _CHUNK_ROWS = 2**13
+
+
+class Spacing(NamedTuple):
+    """How far each signature lies from its neighbours, in the most crowded of its leaves."""
+
+    nearby: np.ndarray
+    """The distance within which it has a few neighbours."""
+    quarter: np.ndarray
+    """The distance within which it has a quarter as many neighbours as within `usual`."""
+    usual: np.ndarray
+    """The distance that is usual between signatures like this one: by default, the median in its leaf."""
+
+    def unlikely(self, steps: np.ndarray | float) -> np.ndarray:
+        """Returns a distance within which a signature seldom has a neighbour by chance.
+
+        The step from `usual` in to `quarter` leaves one neighbour in four. This takes more such `steps`.
+        """
+        step = self.quarter / np.maximum(self.usual, 1 / UNIT)
+        return self.quarter * np.minimum(step**steps, 0.62)
 
 
 class Pairs(NamedTuple):
@@ -26,41 +44,48 @@ class Pairs(NamedTuple):
     other: np.ndarray
     distance: np.ndarray
     """The distance between the two signatures, as a share of their length."""
-    nearby: np.ndarray
-    """The distance within which these two have a few neighbours in their leaves."""
-    usual: np.ndarray
-    """The distance that is usual between signatures like these two: the median within their leaves."""
+    spacings: np.ndarray
+    """[pairs, 3]: the lesser of the two signatures' `Spacing`."""
+
+    @property
+    def spacing(self) -> Spacing:
+        return Spacing(*self.spacings.T)
 
     def where(self, mask: np.ndarray | slice) -> "Pairs":
         """Returns the pairs that a mask, a slice or some indices select."""
         return Pairs(*(column[mask] for column in self))
 
 
-def close_pairs(signatures: np.ndarray, reach: Callable[[np.ndarray, np.ndarray], np.ndarray]) -> Pairs:
-    """Returns the pairs in which each signature is within reach of the other, the closest first.
+def close_pairs(
+    signatures: np.ndarray,
+    reach: Callable[[Spacing], np.ndarray],
+    alike: np.ndarray | int = _LEAF,
+    partners: int = 6,
+) -> tuple[Pairs, Spacing]:
+    """Returns the pairs that are within reach of each other, the closest first, and every signature's spacing.
 
     Args:
         signatures: One in each row. A row of zeros pairs with nothing.
-        reach: Gives a signature's reach from its `nearby` and `usual` distances, as `Pairs` defines them.
+        reach: Gives how far each signature reaches.
+        alike: For each signature, the neighbour whose distance is `usual`, if that comes before the median.
+        partners: The most pairs that one signature starts in one leaf. A few connect a set of any size.
     """
+    all_spacings = np.full((len(signatures), 3), np.inf)
     kept = np.flatnonzero(signatures.any(axis=1))
-    signatures, count = signatures[kept], len(kept)
+    alike, count = np.broadcast_to(alike, len(signatures))[kept], len(kept)
     if count < 2:
-        return Pairs(kept[:0], kept[:0], *np.zeros((3, 0)))
+        return Pairs(kept[:0], kept[:0], np.zeros(0), np.zeros((0, 3))), Spacing(*all_spacings.T)
+    signatures, spacings = signatures[kept], all_spacings[kept]
     random = np.random.RandomState(0)
-    nearby, usual, limits = np.full((3, count), np.inf)
     keys, squares = np.zeros(0, int), np.zeros(0, np.float32)
     # Each tree finds about half of the farthest pairs. Small data can afford more trees.
     for _ in range(1 if count <= _LEAF else min(16, max(4, 400_000 // count))):
         found = [(keys, squares)]
         for leaves, within in _squared_distances(signatures, _leaves(signatures, random)):
-            ranks = [min(_NEARBY, leaves.shape[1] // 2), leaves.shape[1] // 2]
-            ordered = np.sqrt(np.sort(within)[..., ranks], dtype=float) / UNIT
             # One tree may put a signature among strangers, so the most crowded of its leaves counts.
-            nearby[leaves] = np.minimum(nearby[leaves], ordered[..., 0])
-            usual[leaves] = np.minimum(usual[leaves], ordered[..., 1])
-            limits[leaves] = reach(nearby[leaves], usual[leaves])
-            one, other, square = _nearest_later(leaves, within, np.square(UNIT * limits[leaves]))
+            spacings[leaves] = least = np.minimum(spacings[leaves], _spacings(within, alike[leaves]))
+            limits = reach(Spacing(*least.transpose(2, 0, 1)))
+            one, other, square = _nearest_later(leaves, within, np.square(UNIT * limits), partners)
             found.append((one * count + other, square))
         keys, squares = map(np.concatenate, zip(*found, strict=True))
         keys, first = np.unique(keys, return_index=True)
@@ -68,10 +93,11 @@ def close_pairs(signatures: np.ndarray, reach: Callable[[np.ndarray, np.ndarray]
 
     one, other = np.divmod(keys, count)
     distance = np.sqrt(squares, dtype=float) / UNIT
-    scales = (np.minimum(scale[one], scale[other]) for scale in (nearby, usual))
-    pairs = Pairs(kept[one], kept[other], distance, *scales)
+    limits = reach(Spacing(*spacings.T))
+    pairs = Pairs(kept[one], kept[other], distance, np.minimum(spacings[one], spacings[other]))
     pairs = pairs.where((one != other) & (distance < np.minimum(limits[one], limits[other])))
-    return pairs.where(pairs.distance.argsort(kind="stable"))
+    all_spacings[kept] = spacings
+    return pairs.where(pairs.distance.argsort(kind="stable")), Spacing(*all_spacings.T)
 
 
 def one_thread() -> AbstractContextManager[object]:
@@ -109,7 +135,17 @@ def _squared_distances(signatures: np.ndarray, leaves: np.ndarray) -> Iterator[t
         yield leaves[start : start + step], distances
 
 
-def _nearest_later(leaves: np.ndarray, squares: np.ndarray, limits: np.ndarray) -> tuple[np.ndarray, ...]:
+def _spacings(squares: np.ndarray, alike: np.ndarray) -> np.ndarray:
+    """Returns the `Spacing` [leaves, size, 3] of each signature within its leaf."""
+    usual = np.minimum(alike, squares.shape[1] // 2)
+    nearby = np.minimum(usual, _NEARBY)
+    ranks = np.stack([nearby, np.maximum(nearby, usual // 4), usual], axis=2)
+    return np.sqrt(np.take_along_axis(np.sort(squares), ranks, axis=2), dtype=float) / UNIT
+
+
+def _nearest_later(
+    leaves: np.ndarray, squares: np.ndarray, limits: np.ndarray, partners: int
+) -> tuple[np.ndarray, ...]:
     """Pairs each signature with the nearest few that come after it in its leaf and lie within its limit."""
     size = leaves.shape[1]
     close = squares < limits.astype(np.float32)[..., None]
@@ -117,6 +153,6 @@ def _nearest_later(leaves: np.ndarray, squares: np.ndarray, limits: np.ndarray) 
     cells = np.flatnonzero(close)
     cells = cells[np.lexsort((squares.ravel()[cells], cells // size))]
     rows = cells // size
-    cells = cells[np.arange(len(rows)) - rows.searchsorted(rows) < _MOST_PARTNERS]
+    cells = cells[np.arange(len(rows)) - rows.searchsorted(rows) < partners]
     leaf, row, column = np.unravel_index(cells, squares.shape)
     return leaves[leaf, row], leaves[leaf, column], squares[leaf, row, column]

@@ -11,8 +11,10 @@ from pathlib import Path
 
 import numpy as np
 
-from hpcnas.data import duplicates, neighbours, thumbnails
+from hpcnas.data import cache, duplicates, neighbours, thumbnails
 from hpcnas.errors import InputError
+
+_COPIES = "copies.npy"
 
 
 def make(folder: Path, hashes: np.ndarray, indices: np.ndarray, earlier: str | None) -> bytes:
@@ -32,18 +34,23 @@ def find(folder: Path, hashes: np.ndarray, path: str) -> np.ndarray:
     seen = np.isin(hashes, old_hashes)
     # The recorded images that are here unchanged have had their copies found already.
     missing = old_signatures[~np.isin(old_hashes, hashes)]
-    if len(missing):
+    if not len(missing):
+        return seen
+
+    def fill(entry: Path) -> None:
         with neighbours.one_thread():
-            pairs = neighbours.close_pairs(
-                np.concatenate([duplicates.read_signatures(folder), missing]), _reach
-            )
-        seen[pairs.one[(pairs.one < len(seen)) & (pairs.other >= len(seen))]] = True
+            signatures = np.concatenate([duplicates.read_signatures(folder), missing])
+            pairs, _ = neighbours.close_pairs(signatures, _reach)
+        np.save(entry / _COPIES, pairs.one[(pairs.one < len(seen)) & (pairs.other >= len(seen))])
+
+    # Every worker opens the data, and only the first should search it.
+    seen[np.load(cache.entry("seen", [folder.name.encode(), missing.tobytes()], fill) / _COPIES)] = True
     return seen
 
 
-def _reach(nearby: np.ndarray, usual: np.ndarray) -> np.ndarray:
+def _reach(spacing: neighbours.Spacing) -> np.ndarray:
     """Returns how far a copy's signature may lie. It is strict, since no thumbnail can confirm the match."""
-    return np.maximum(0.35 * nearby, 0.1 * usual).clip(0, 0.2)
+    return np.maximum(0.45 * spacing.nearby, 0.1 * spacing.usual).clip(0, 0.2)
 
 
 def _read(path: str) -> tuple[np.ndarray, np.ndarray]:

@@ -1,4 +1,3 @@
-import io
 from itertools import pairwise
 
 import numpy as np
@@ -6,45 +5,22 @@ import pytest
 from numpy.testing import assert_array_equal
 from PIL import Image
 
+from benchmarks.copies import CHANGES, as_bytes, jpeg
 from hpcnas.data import DataOptions, duplicates, from_arrays, groups, prepare, thumbnails
 from hpcnas.errors import InputError
-
-
-def as_bytes(values):
-    return np.rint(values).clip(0, 255).astype(np.uint8)
-
-
-def jpeg(image, quality=75):
-    file = io.BytesIO()
-    Image.fromarray(image).save(file, "JPEG", quality=quality)
-    return np.asarray(Image.open(file))
-
-
-def resized(image, side):
-    return np.asarray(Image.fromarray(image).resize((side, side)).resize(image.shape[1::-1]))
-
-
-CHANGES = {
-    "identical": np.copy,
-    "jpeg": jpeg,
-    "mirrored": np.fliplr,
-    "flipped": np.flipud,
-    "turned": np.rot90,
-    "darker": lambda image: as_bytes(0.7 * image),
-    "brighter": lambda image: as_bytes(1.2 * image),
-    "offset": lambda image: as_bytes(image + 30.0),
-    "contrast": lambda image: as_bytes(1.3 * (image - image.mean()) + image.mean()),
-    "gamma": lambda image: as_bytes(255 * (image / 255) ** 0.8),
-    "resized": lambda image: resized(image, 50),
-    "noisy": lambda image: as_bytes(image + np.random.default_rng(image.sum()).normal(0, 3, image.shape)),
-    "mirrored, brighter and saved": lambda image: jpeg(as_bytes(1.1 * np.fliplr(image))),
-}
 
 
 def photographs(count, seed=0, side=32):
     """Makes smooth colour images, each unlike the others."""
     coarse = np.random.default_rng(seed).integers(0, 256, (count, 7, 7, 3), np.uint8)
     return np.array([Image.fromarray(image).resize((side, side)) for image in coarse])
+
+
+def stripes(count, seed=0):
+    """Makes small noisy images whose class, the index modulo 3, is the direction of their stripes."""
+    y, x = np.mgrid[:16, :16]
+    patterns = np.array([y, x, x + y])[np.arange(count) % 3, ..., None] // 2 % 2
+    return as_bytes(127 * (patterns + np.random.default_rng(seed).random((count, 16, 16, 3))))
 
 
 def copies_in(images, labels=None):
@@ -86,6 +62,25 @@ def test_noise_saved_three_times(noise, change, shape):
     assert_array_equal(copies_in(thrice), np.arange(300) % 100)
 
 
+@pytest.mark.parametrize("count", [30, 300])
+def test_compressed_copies_are_found_among_images_with_one_pattern(count):
+    images = stripes(count)
+    copies = [jpeg(change(image)) for change in (np.copy, np.fliplr, CHANGES["darker"]) for image in images]
+    assert_array_equal(copies_in(np.array(copies), np.arange(3 * count) % 3), np.arange(3 * count) % count)
+
+
+@pytest.mark.parametrize("count", [9, 15, 24, 30, 90])
+def test_small_classes_with_one_pattern_stay_apart(count):
+    for seed in range(3):
+        assert_array_equal(copies_in(stripes(count, seed), np.arange(count) % 3), np.arange(count))
+
+
+def test_sets_of_hundreds_of_copies():
+    random, originals = np.random.default_rng(0), np.arange(2000) % 10
+    frames = photographs(10)[originals] * random.uniform(0.7, 1.1, (2000, 1, 1, 1))
+    assert_array_equal(copies_in(as_bytes(frames + random.normal(0, 3, frames.shape))), originals)
+
+
 def test_large_sets_of_copies():
     images = photographs(20)
     turned = [np.rot90(side, turns, (1, 2)) for side in (images, images[:, ::-1]) for turns in range(4)]
@@ -123,15 +118,12 @@ def similar_images(kind, count):
         return np.zeros((count, 8, 8), np.uint8) + as_bytes(labels * 99)[:, None, None], labels
     if kind == "a hot pixel":
         images = as_bytes(grain[:, :12, :12, 0] * labels[:, None, None])
-        images[np.arange(count), *random.integers(0, 12, (2, count))] = 255
+        images[np.arange(count), *np.divmod(np.arange(count) // 2 % 144, 12)] = 255
+        images[:, 0, 0] = np.arange(count) // 288  # or the noiseless ones would be identical
         return images, labels
-    if kind == "spectra on one baseline":
-        baseline = 120 + 80 * np.sin(np.arange(1024) / 150)
-        return as_bytes(baseline + random.normal(0, 3, (count, 1024)))[:, None], labels
-    assert kind == "one-hot texts"
-    letters = random.integers(0, 27, (count, 18))
-    letters[:, :12] = letters[0, :12]
-    return as_bytes(255 * np.eye(27)[letters]), labels
+    assert kind == "spectra on one baseline"
+    baseline = 120 + 80 * np.sin(np.arange(1024) / 150)
+    return as_bytes(baseline + random.normal(0, 3, (count, 1024)))[:, None], labels
 
 
 @pytest.mark.parametrize("count", [40, 600])
@@ -145,7 +137,6 @@ def similar_images(kind, count):
         "blank",
         "a hot pixel",
         "spectra on one baseline",
-        "one-hot texts",
     ],
 )
 def test_similar_images_stay_apart(kind, count):
@@ -158,6 +149,40 @@ def test_copies_are_found_among_spectra_on_one_baseline(count):
     spectra = spectra[..., None].astype(np.float32)
     found = copies_in_deep(np.r_[spectra, 1.5 * spectra[:20] + 7])
     assert_array_equal(found, np.r_[:count, :20])
+
+
+def simple_images(kind, labels, random):
+    """Returns images of so few kinds that some are all but the same by chance."""
+    count, time = len(labels), np.linspace(0, 1, 200)
+    if kind == "texts":
+        letters = random.integers(0, 27, (count, 18))
+        letters[:, :12] = letters[0, :12]
+        return 255 * np.eye(27)[letters]
+    if kind == "waves":
+        phases = random.uniform(0, 7, (count, 1, 1))
+        return 128 + 100 * np.sin((20 + 10 * labels[:, None, None]) * time + phases)
+    if kind == "peaks":
+        centres = random.normal(0.3 + 0.4 * labels, 0.05)[:, None, None]
+        return 200 * np.exp(-np.square((time - centres) / 0.05))
+    offsets = np.abs(np.mgrid[:24, :24] - random.integers(8, 16, (count, 2, 1, 1)))
+    radii = np.where(labels[:, None, None], offsets.max(axis=1), np.hypot(*offsets.swapaxes(0, 1)))
+    return 200 * (radii < random.integers(3, 8, (count, 1, 1)))
+
+
+@pytest.mark.parametrize("noise_level", [0, 4])
+@pytest.mark.parametrize("kind", ["texts", "waves", "peaks", "discs and squares"])
+def test_simple_images_make_no_large_group(kind, noise_level):
+    random, labels = np.random.default_rng(noise_level), np.arange(1500) % 2
+    images = simple_images(kind, labels, random)
+    data = from_arrays(as_bytes(images + random.normal(0, noise_level, images.shape)), labels)
+    assert np.bincount(data.groups).max() <= duplicates.MOST_COPIES
+    assert abs(len(data.val) - 150) <= 30 and abs(len(data.test) - 150) <= 30
+
+
+def test_repeated_blank_images_stay_together_unless_they_are_much_of_their_class():
+    shades = np.r_[np.arange(120) % 40 + 1, np.zeros(60)]
+    images = np.zeros((180, 8, 8), np.uint8) + as_bytes(shades)[:, None, None]
+    assert_array_equal(copies_in(images), np.r_[np.arange(120) % 40, 120:180])
 
 
 def test_a_chain_builds_no_giant_group():
@@ -202,10 +227,19 @@ def test_file_names_tell_of_copies(tmp_path, save, noise, name):
     assert rows[0]["file"] == str(tmp_path / "cat" / name.format(n=0, copy=0))
 
 
-def test_data_that_is_a_few_images_over_and_over_reports_every_leak():
-    data = from_arrays(photographs(2).repeat(30, 0), np.arange(60) // 30)
-    assert len(data.test) == 6
+def test_data_that_is_a_few_images_over_and_over_is_refused_unless_it_is_split():
+    images, labels = photographs(2).repeat(30, 0), np.arange(60) // 30
+    with pytest.raises(InputError, match="60 images are copies .* only 2 sets"):
+        from_arrays(images, labels)
+    data = from_arrays(images, labels, val=(images, labels), test=(images, labels))
     assert_array_equal(data.leaked_test, data.test)
+
+
+def test_groups_that_all_share_an_image_are_refused():
+    images = photographs(100)
+    images[::10] = images[0]
+    with pytest.raises(InputError, match="groups that share no image"):
+        from_arrays(images, np.arange(100) % 2, groups=np.arange(100) // 10)
 
 
 def test_a_given_split_is_kept_and_its_leaks_are_found():
