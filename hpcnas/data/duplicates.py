@@ -93,11 +93,11 @@ def _large_sets(
     links, _ = neighbours.close_pairs(
         signatures[among], lambda spacing: np.full_like(spacing.usual, _CROWDED), partners=1
     )
-    links = links._replace(one=among[links.one], other=among[links.other])
-    links = links.where(labels[links.one] == labels[links.other])
-    clusters = groups.connect(everyone, links.one, links.other)
+    clusters = groups.connect(everyone, among[links.one], among[links.other])
     sizes = np.bincount(clusters)[clusters]
-    members = np.flatnonzero((sizes > MOST_COPIES // 2) & (4 * sizes <= np.bincount(labels)[labels]))
+    members = np.flatnonzero(
+        (sizes > MOST_COPIES // 2) & (4 * sizes <= np.bincount(labels)[labels[clusters]])
+    )
 
     # About a dozen of each cluster are compared, as strictly as if they were among varied photographs.
     tried = members[np.random.RandomState(0).rand(len(members)) * sizes[members] < 12]

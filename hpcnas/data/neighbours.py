@@ -62,7 +62,7 @@ def close_pairs(
     alike: np.ndarray | int = _LEAF,
     partners: int = 6,
 ) -> tuple[Pairs, Spacing]:
-    """Returns the pairs that are within reach of each other, the closest first, and every signature's spacing.
+    """Returns the pairs that are within reach of each other, the closest first, and all the spacings.
 
     Args:
         signatures: One in each row. A row of zeros pairs with nothing.

@@ -163,14 +163,13 @@ class _Groups:
         needed = self._one_of_each_class(free, excess, highest=False)
 
         # How far through its stratum each group lies: any prefix in that order is in proportion.
-        counted = np.where(is_barred | (excess > 0), 0, self.size)
+        counted = np.where(is_barred | (excess > 0) | (by_size & ~free), 0, self.size)
+        turn = np.ones(len(free), np.int8)
         if by_size:
-            counted[needed] = self.size[needed]
-        order = np.lexsort((~np.isin(np.arange(len(free)), needed) & by_size, self.stratum))
-        sums = np.bincount(self.stratum, counted)
-        middle = np.empty(len(order))
-        middle[order] = counted[order].cumsum() - counted[order] / 2
-        position = (middle - (sums.cumsum() - sums)[self.stratum]) / totals[self.stratum] + excess
+            counted[needed], turn[needed] = self.size[needed], 0
+            # Once the next group would overshoot the share, single images come first, and fill it exactly.
+            turn[(turn > 0) & (self.size > 1) & (self._running_totals(counted, turn) > share)] = 2
+        position = (self._running_totals(counted, turn) - counted / 2) / totals[self.stratum] + excess
         position[needed] = -1
 
         queue = np.flatnonzero(free)[position[free].argsort(kind="stable")]
@@ -195,6 +194,14 @@ class _Groups:
                 in_stratum, total, fold[group] = loads[0]
                 heapq.heapreplace(loads, (in_stratum + size, total + size, loads[0][2]))
         return fold[self.group]
+
+    def _running_totals(self, sizes: np.ndarray, turn: np.ndarray) -> np.ndarray:
+        """Returns the sum of `sizes` in each group's stratum, up to that group, in the order of `turn`."""
+        order = np.lexsort((turn, self.stratum))
+        sums = np.bincount(self.stratum, sizes)
+        totals = np.empty(len(order))
+        totals[order] = sizes[order].cumsum()
+        return totals - (sums.cumsum() - sums)[self.stratum]
 
     def _one_of_each_class(self, among: np.ndarray, priority: np.ndarray, highest: bool) -> np.ndarray:
         """Returns, for each class, the group `among` these that has the highest or the lowest priority."""

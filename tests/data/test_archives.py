@@ -216,8 +216,11 @@ def test_the_sample():
     assert (data.shape, len(data.class_names)) == peek("sample") == ((28, 28, 1), 10)
     for split, each in ((data.train, 540), (data.val, 60), (data.test, 100)):
         assert np.bincount(data.labels[split]).tolist() == [each] * 10
-    assert (data.class_names[data.labels[0]], data.notes) == ("Ankle boot", ())
-    assert data.fingerprint == "dccda694e3f7ef99"  # saved runs depend on this staying the same
+    assert data.class_names[data.labels[0]] == "Ankle boot"
+    assert len(data.notes) == 1 and "near copies" in data.notes[0]
+    # Saved runs depend on these staying the same.
+    assert prepare("sample", DataOptions(format=1)).fingerprint == "dccda694e3f7ef99"
+    assert data.fingerprint == "9a0bb949cde363ba"
 
 
 def test_a_local_folder_with_a_standard_name(tmp_path, class_folders, monkeypatch):

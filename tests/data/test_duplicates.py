@@ -229,7 +229,7 @@ def test_file_names_tell_of_copies(tmp_path, save, noise, name):
 
 def test_data_that_is_a_few_images_over_and_over_is_refused_unless_it_is_split():
     images, labels = photographs(2).repeat(30, 0), np.arange(60) // 30
-    with pytest.raises(InputError, match="60 images are copies .* only 2 sets"):
+    with pytest.raises(InputError, match=r"60 images are copies .* only 2 sets"):
         from_arrays(images, labels)
     data = from_arrays(images, labels, val=(images, labels), test=(images, labels))
     assert_array_equal(data.leaked_test, data.test)

@@ -135,6 +135,13 @@ def test_splits_and_folds_of_unequal_groups_are_balanced(noise, seed):
     assert np.ptp(folds, axis=0).max() <= 1
 
 
+@pytest.mark.parametrize("seed", range(6))
+def test_single_images_make_up_the_exact_sizes(noise, seed):
+    groups = np.where(np.arange(1000) % 4 == 1, np.arange(1000) - 1, np.arange(1000))
+    data = from_arrays(noise(1000, 4, 4), LABELS, groups=groups, options=DataOptions(split_seed=seed))
+    assert counts(data, data.val) == counts(data, data.test) == [70, 20, 10]
+
+
 def test_copies_join_the_users_groups(noise):
     images, groups = noise(400, 4, 4), np.arange(400) // 4
     images[4::8] = images[::8]
