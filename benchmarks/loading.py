@@ -28,13 +28,14 @@ def write_data(folder: Path, kind: str, count: int) -> Path:
     images = np.empty((count, SIDE, SIDE, 3), np.uint8)
     for index in range(count):
         coarse = Image.fromarray(random.integers(0, 256, (7, 7, 3), np.uint8))
-        images[index] = images[index - 1, :, ::-1] if index % 50 == 1 else coarse.resize((SIDE, SIDE))
+        images[index] = np.asarray(coarse.resize((SIDE, SIDE)))
+    images[1::50] = images[:-1:50, :, ::-1]
     if kind == "npz":
         np.savez(folder / "data.npz", x=images, y=labels)
         return folder / "data.npz"
     for label in range(CLASSES):
         (folder / "data" / f"class{label}").mkdir(parents=True)
-    for index, (image, label) in enumerate(zip(images, labels, strict=True)):
+    for index, (image, label) in enumerate(zip(images, labels.tolist(), strict=True)):
         Image.fromarray(image).save(folder / "data" / f"class{label}" / f"{index}.{kind}")
     return folder / "data"
 

@@ -13,7 +13,7 @@ import numpy as np
 from hpcnas.data import comparison, groups, neighbours, origins, thumbnails
 from hpcnas.data.neighbours import Pairs, Spacing
 
-MOST_COPIES = 100  # different images in one set; more are a chain of similar images, or a common pattern
+MOST_COPIES = 100  # different images that pairs may link into one set; more are often a chain
 
 _CROWDED = 0.15  # a `Spacing.quarter` that seldom occurs outside a set of copies
 _AMONG_PHOTOGRAPHS = (0.4, 0, 0.6)  # a `Spacing`, in which no pair counts as isolated
