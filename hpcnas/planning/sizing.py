@@ -7,7 +7,7 @@ from hpcnas.planning.final_round import FinalRound
 from hpcnas.planning.inputs import Allocation, Problem, Speed
 from hpcnas.planning.plan import Plan
 from hpcnas.planning.policy import Policy
-from hpcnas.spaces.default import usual_flops
+from hpcnas.spaces.default import least_flops, usual_flops
 
 
 class Sizing:
@@ -47,8 +47,9 @@ class Sizing:
 
     def _largest_flops(self) -> float:
         policy = self._policy
-        count = math.floor(math.log(policy.most_size / policy.least_size, policy.size_step)) + 1
-        limits = [self._usual * policy.least_size * policy.size_step**power for power in range(count)]
+        least = max(self._usual * policy.least_size, least_flops(self._problem.task))
+        count = math.floor(math.log(self._usual * policy.most_size / least, policy.size_step)) + 1
+        limits = [least * policy.size_step**power for power in range(count)]
         fitting = (
             flops
             for flops in limits

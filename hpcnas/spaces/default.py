@@ -29,8 +29,13 @@ def usual_flops(task: Task) -> float:
     It is higher where even the narrowest network comes near that, as with many channels or huge images.
     """
     by_area = 41e6 * max(math.prod(task.shape[:2]) / 1024, 0.1) ** 0.5 + 2 * 512 * task.classes
+    return max(by_area, _ROOM_TO_WIDEN * least_flops(task))
+
+
+def least_flops(task: Task) -> int:
+    """Returns the FLOPs of the narrowest starting network."""
     narrowest = STARTING_DESIGNS[0]._replace(growth=1).layers(task.shape, min(Choices().filters))
-    return max(by_area, _ROOM_TO_WIDEN * Architecture(tuple(narrowest)).cost(task).flops)
+    return Architecture(tuple(narrowest)).cost(task).flops
 
 
 class DefaultSpace(Space):

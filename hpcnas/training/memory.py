@@ -9,7 +9,7 @@ from hpcnas.architecture import Architecture, Task
 
 LEAST_BATCH = 2  # batch norm needs two images
 _USABLE = 0.8  # of the memory; JAX, the page cache and rank 0 need some too
-# Measured on a CPU, from the peak memory of the default space's networks on images of 256 to 1024 pixels.
+# The most that a CPU took, among four networks on images of 96 to 1024 pixels.
 _BYTES_A_VALUE = 24  # of a layer's largest map, with its gradient and the kernels' temporaries
 _BYTES_A_PARAMETER = 40  # with its gradient, the optimiser's state and their packed copies
 

@@ -14,7 +14,7 @@ from hpcnas.planning.policy import Policy
 from hpcnas.planning.regularisation import FLIP, shifts, undecided
 from hpcnas.runs.events import Trial
 from hpcnas.spaces import Choices, Limits
-from hpcnas.spaces.default import DefaultSpace, usual_flops
+from hpcnas.spaces.default import DefaultSpace, least_flops, usual_flops
 from hpcnas.spaces.stages import STARTING_DESIGNS, Design
 from hpcnas.training.job import ProbeJob
 
@@ -89,9 +89,8 @@ class _Prober:
     def _widest(self, design: Design, size: float) -> str:
         task = self._problem.task
         plain = Choices(lr=(self._problem.recipe.lr,), flip=(0,), shift=(0,))
-        return str(
-            DefaultSpace(task, Limits(flops=size * usual_flops(task), choices=plain)).widest(design) or "gap"
-        )
+        flops = max(size * usual_flops(task), least_flops(task))
+        return str(DefaultSpace(task, Limits(flops=flops, choices=plain)).widest(design) or "gap")
 
     def _train(self, network: str, steps: int, augmentations: tuple[str, ...], timed: bool) -> list[Trial]:
         """Returns the successful probes. Against the clock, every device takes one that is `timed`."""

@@ -65,10 +65,12 @@ def test_more_time_never_buys_smaller_networks_or_a_shorter_search(pools, speed)
 
 
 @pytest.mark.parametrize("shape", [(1, 1024, 1), (32, 32, 103), (64, 64, 200), (500, 1, 1), (1024, 1024, 3)])
-def test_any_shape_is_planned(shape):
+@pytest.mark.parametrize("seconds", [20, 600])
+def test_any_shape_is_planned(shape, seconds):
     problem = replace(COLOUR, task=Task(shape, 5), images=2000)
-    plan = plan_for(10 * MINUTE, (2,), CORE, problem)
-    assert problem.space(plan.max_flops, plan.choices).starting_networks() and 0 < plan.search_until_s < 600
+    plan = plan_for(seconds, (2,), CORE, problem)
+    assert problem.space(plan.max_flops, plan.choices).starting_networks()
+    assert 0 < plan.search_until_s < seconds
 
 
 def test_without_a_time_no_speed_matters():
