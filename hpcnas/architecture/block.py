@@ -7,7 +7,7 @@ from itertools import product
 from random import Random
 from typing import Any, ClassVar, Literal, NamedTuple, Self, TypeVar, dataclass_transform, get_type_hints
 
-from hpcnas.architecture.genes import Gene, ValueLists, gene, nearest
+from hpcnas.architecture.genes import LIST_NAMES, Gene, ValueLists, gene, nearest
 from hpcnas.architecture.geometry import Shape
 from hpcnas.architecture.learning import LEARNING_GENES
 from hpcnas.errors import InputError
@@ -153,7 +153,7 @@ class Block:
         return found
 
     def footprints(self, shape: Shape) -> list[Footprint]:
-        """Lists the windows that it applies in turn, from which a surrogate learns depth and receptive field."""
+        """Lists the windows that it applies in turn, which tell a surrogate depth and receptive field."""
         return []
 
     def walk(self) -> Iterator["Block"]:
@@ -202,10 +202,8 @@ def _problems(kind: type[Block]) -> Iterator[str]:
     if not re.fullmatch(WORD, kind.word):
         yield "its word must be made of small letters, digits and underscores"
     earlier = BLOCKS.get(kind.word, kind)  # a module that is reloaded may define its block again
-    if kind.word in LEARNING_GENES or (earlier.__module__, earlier.__name__) != (
-        kind.__module__,
-        kind.__name__,
-    ):
+    is_another = (earlier.__module__, earlier.__name__) != (kind.__module__, kind.__name__)
+    if is_another or kind.word in LEARNING_GENES:
         yield f"the word {kind.word} is taken"
     if kind.forward is Block.forward:
         yield "it has no `forward` method"
@@ -219,6 +217,8 @@ def _problems(kind: type[Block]) -> Iterator[str]:
             yield f"{name} needs a range, as in `{name}: {own.kind.__name__} = gene(1, 64)`"
         if kind.frequency and own.default is MISSING and not own.choices:
             yield f"a search cannot draw {name}: give it choices or a default"
+        if isinstance(own.choices, str) and own.choices not in LIST_NAMES:
+            yield f"{name} takes its choices from {own.choices!r}, which is none of {', '.join(LIST_NAMES)}"
         if not holds_block(own) and isinstance(own.choices, tuple):
             for value in own.choices:
                 try:

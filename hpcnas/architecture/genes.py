@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, get_args
 from hpcnas.errors import InputError
 
 ValueLists = Mapping[str, Sequence]  # the lists of values that a space offers, by their names in --choose
+LIST_NAMES = ("filters", "k", "units", "dropout")  # the lists from which a gene can take its choices
 
 
 class Gene(NamedTuple):

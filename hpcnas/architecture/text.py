@@ -24,14 +24,14 @@ _PUNCTUATION = re.compile(r"[()\[\],]")
 _NAMED = re.compile(rf"\s*({WORD})\s*=")
 _CLOSERS = {"(": ")", "[": "]"}
 
-Known = tuple[
-    type[Block], ...
-]  # part of the caches' keys, since a word's meaning depends on what is registered
+# The registered blocks are part of the caches' keys, since a word's meaning depends on them.
+Known = tuple[Any, ...]
 
 
 def parse(text: str) -> Architecture:
     """Reads an architecture. Raises InputError, naming the term that is wrong."""
-    return _parse(text, tuple(BLOCKS.values()))
+    known: Known = tuple(BLOCKS.values())
+    return _parse(text, known)
 
 
 def read_number(name: str, text: str) -> float:

@@ -2,13 +2,12 @@
 
 import importlib
 import sys
-import traceback
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Protocol
 
 from hpcnas.architecture.block import BLOCKS, Block
-from hpcnas.errors import InputError
+from hpcnas.errors import InputError, reason_for
 
 
 class _HasLayers(Protocol):
@@ -39,7 +38,7 @@ def modules_of(architecture: _HasLayers) -> dict[str, str]:
 
 
 def require(modules: Mapping[str, str]) -> None:
-    """Raises InputError unless the blocks that a saved model or run names are registered. It imports nothing."""
+    """Raises InputError unless the blocks that a saved model names are registered. It imports nothing."""
     if missing := {word: module for word, module in modules.items() if word not in BLOCKS}:
         flags = " ".join(f"--blocks {module}" for module in dict.fromkeys(missing.values()))
         raise InputError(
@@ -62,10 +61,7 @@ def import_modules(names: Iterable[str], search_path: Iterable[str] = ()) -> Non
         try:
             module = importlib.import_module(file.stem if file else name)
         except Exception as error:  # the user's code can raise anything
-            reason = (
-                error if isinstance(error, InputError) else "".join(traceback.format_exception_only(error))
-            )
-            raise InputError(f"cannot load the blocks of {name}: {str(reason).strip()}") from None
+            raise InputError(f"cannot load the blocks of {name}: {reason_for(error)}") from None
         if file and not (module.__file__ and file.samefile(module.__file__)):
             raise InputError(
                 f"cannot load the blocks of {name}: another module is called {file.stem}; rename it"

@@ -36,7 +36,7 @@ class Classifier(Network):
 
     @nn.nowrap
     def for_device(self, images: Any) -> Any:
-        """Packs float64 images so that `jax.jit`, which rounds them to float32, loses none of their digits."""
+        """Packs float64 images so that they keep their digits in JAX, which would round them to float32."""
         if not (self.scaling.tails and isinstance(images, np.ndarray)):
             return images
         with np.errstate(over="ignore", invalid="ignore"):  # of infinity and no-data values

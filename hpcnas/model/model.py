@@ -59,20 +59,20 @@ class Model:
         return np.array(self.class_names)[[answer for batch in batches for answer in batch.argmax(1)]]
 
     def predict_files(self, paths: str | Path | Iterable[str | Path]) -> Iterator[Prediction]:
-        """Yields an answer for every file, and for every image under a folder, with only a batch in memory."""
+        """Yields an answer for every file and every image under a folder, with only a batch in memory."""
         paths = [paths] if isinstance(paths, str | Path) else paths
         return self._predictions([str(file) for path in paths for file in find_images(path)])
 
     def embed(self, images: ArrayLike) -> np.ndarray:
-        """Returns the features [images, features] that enter the output layer, for images as `predict` takes."""
+        """Returns [images, features], which enter the output layer, for images of any size and layout."""
         none = np.empty((0, math.prod(self.architecture.place(self.task)[-1].input)), np.float32)
         return np.concatenate([none, *self._runner.features(self._pixels(images))])
 
     def flax(self) -> tuple["Classifier", dict]:
         """Returns the network as a Flax module, and its variables.
 
-        `module.apply(variables, images, training=False)` returns logits. The images are [batch, height, width,
-        channels], as the ONNX file takes them.
+        `module.apply(variables, images, training=False)` returns logits. The images are
+        [batch, height, width, channels], as the ONNX file takes them.
         """
         import jax
 

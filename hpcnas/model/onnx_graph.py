@@ -25,14 +25,14 @@ class OnnxGraph:
     constants: list[TensorProto] = field(default_factory=list)
 
     def node(self, kind: str, *inputs: str | np.ndarray, output: str = "", **attributes: Any) -> str:
-        """Adds an ONNX operator, and returns the name of its result. An input is such a name, or a constant."""
+        """Adds an ONNX operator, and returns its result's name. An input is such a name, or a constant."""
         names = [value if isinstance(value, str) else self._constant(value) for value in inputs]
         output = output or f"{kind}_{len(self.nodes)}"
         self.nodes.append(helper.make_node(kind, names, [output], output, **attributes))
         return output
 
     def weight(self, name: str) -> np.ndarray:
-        """Returns one of the block's weights or statistics, such as "kernel" or a Flax layer's "gate.kernel"."""
+        """Returns a weight or statistic of the block, such as "kernel" or a Flax layer's "gate.kernel"."""
         if (path := (*self.path, *name.split("."))) not in self.weights:
             own = [
                 ".".join(known[len(self.path) :])

@@ -3,7 +3,7 @@
 import pkgutil
 
 from hpcnas.architecture import Task
-from hpcnas.errors import InputError
+from hpcnas.errors import InputError, reason_for
 from hpcnas.spaces.choices import Choices
 from hpcnas.spaces.default import DefaultSpace
 from hpcnas.spaces.evolution import EvolutionSpace
@@ -27,8 +27,8 @@ def resolve(name: str) -> type[Space]:
         raise InputError(f"there is no space {name!r}: choose from {', '.join(SPACES)}, or module:Class")
     try:
         kind = pkgutil.resolve_name(name)
-    except (ImportError, AttributeError, ValueError) as error:
-        raise InputError(f"cannot load the space {name}: {error}") from None
+    except Exception as error:  # the user's code can raise anything
+        raise InputError(f"cannot load the space {name}: {reason_for(error)}") from None
     if not (isinstance(kind, type) and issubclass(kind, Space)):
         raise InputError(f"{name} is not a subclass of hpcnas.spaces.Space")
     return kind

@@ -4,7 +4,7 @@ import pkgutil
 from random import Random
 from typing import Any
 
-from hpcnas.errors import InputError
+from hpcnas.errors import InputError, reason_for
 from hpcnas.spaces import Space
 from hpcnas.strategies.strategy import Evaluation, Strategy
 
@@ -32,8 +32,8 @@ def create(name: str, space: Space, random: Random, options: dict[str, Any] | No
         )
     try:
         kind = pkgutil.resolve_name(STRATEGIES.get(name, name))
-    except (ImportError, AttributeError, ValueError) as error:
-        raise InputError(f"cannot load the strategy {name}: {error}") from None
+    except Exception as error:  # the user's code can raise anything
+        raise InputError(f"cannot load the strategy {name}: {reason_for(error)}") from None
     if not (isinstance(kind, type) and issubclass(kind, Strategy)):
         raise InputError(f"{name} is not a subclass of hpcnas.strategies.Strategy")
     strategy = object.__new__(kind)

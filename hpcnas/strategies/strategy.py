@@ -88,7 +88,7 @@ class Strategy(ABC):
         return architecture
 
     def _new(self) -> Architecture | None:
-        """Finds a new, admitted network. A strategy that repeats itself is helped, so that no worker idles."""
+        """Finds a new, admitted network. A strategy that repeats itself is helped, so no worker idles."""
         for attempt in range(50 * _ATTEMPTS):
             drawn = self._proposal() if attempt < 3 * _ATTEMPTS else self.space.sample(self.random)
             architecture = self.space.canonical(drawn)

@@ -37,7 +37,7 @@ class Backend:
     options: tuple[tuple[str, Any], ...] = ()
 
     def for_dense_layers(self) -> "Backend":
-        """Leaves matrix products to Eigen, which wins on long sums; YNNPACK wins on the transforms' short ones."""
+        """Leaves matrix products to Eigen, which beats YNNPACK on long sums."""
         swapped = {_YNNPACK_TAKES: "LIBRARY_FUSION_TYPE_REDUCE"}
         return replace(self, options=tuple((name, swapped.get(name, value)) for name, value in self.options))
 

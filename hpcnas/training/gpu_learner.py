@@ -15,10 +15,10 @@ from hpcnas.training import optimisers
 from hpcnas.training.backend import Backend
 from hpcnas.training.batches import Feed, batch_maker
 from hpcnas.training.kernels.tuned import GPU_KERNELS
-from hpcnas.training.learner import Learner, SeenMoments, Step, cross_entropy
+from hpcnas.training.learner import Learner, Step, cross_entropy
 from hpcnas.training.network import Network, training_pass
 from hpcnas.training.recipes import Recipe
-from hpcnas.training.variables import Arrays, Variables, host_zeros, zeros
+from hpcnas.training.variables import Arrays, SeenMoments, Variables, host_zeros, zeros
 
 
 class TrainState(NamedTuple):
@@ -28,6 +28,8 @@ class TrainState(NamedTuple):
 
 
 class _JittedNetwork:
+    """Computes logits with the module compiled as one program."""
+
     def __init__(self, module: Network, variables: Variables, batch: int, backend: Backend) -> None:
         self.batch = batch
         self._apply = backend.jit(lambda weights, x: module.apply(variables.nested(weights), x))
@@ -37,6 +39,8 @@ class _JittedNetwork:
 
 
 class GpuLearner(Learner):
+    """Trains one network on a GPU. The tests also run it on a CPU."""
+
     def __init__(self, architecture: Architecture, task: Task, recipe: Recipe, backend: Backend) -> None:
         super().__init__(architecture, task, recipe, backend)
         self._module = Network(architecture, task.classes, GPU_KERNELS)
@@ -92,7 +96,5 @@ class GpuLearner(Learner):
         (loss, (moments, statistics)), gradients = jax.value_and_grad(loss_of, has_aux=True)(state.params)
         updates, memory = self._optimiser.update(gradients, state.optimiser, state.params)
         params = optax.apply_updates(state.params, optax.tree.scale(-step.learning_rate, updates))
-        layers = self.variables.layers
-        carried = {layers[at].block.saved_name(at, path): value for (at, *path), value in statistics.items()}
-        seen = {layers[at].statistics_of(path): own for (at, *path), own in moments.items()}
+        seen, carried = self.variables.by_saved_name(moments, statistics)
         return TrainState(params, memory, carried), (seen, loss)  # type: ignore[arg-type]

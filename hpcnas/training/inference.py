@@ -29,7 +29,7 @@ def logits(
 
 
 def softmax(logits: np.ndarray) -> np.ndarray:
-    """Turns logits into probabilities. JAX's would be compiled for each shape, and SciPy's is slow to import."""
+    """Turns logits into probabilities. JAX's compiles for each shape, and SciPy's is slow to import."""
     odds = np.exp(logits - logits.max(1, keepdims=True))
     return odds / odds.sum(1, keepdims=True)
 

@@ -14,14 +14,11 @@ from jax import Array
 from hpcnas.architecture import Architecture, Task
 from hpcnas.training.backend import Backend
 from hpcnas.training.batches import Feed
-from hpcnas.training.network import Moments
 from hpcnas.training.operations import variance
 from hpcnas.training.recipes import Recipe
-from hpcnas.training.variables import Arrays, Variables
+from hpcnas.training.variables import Arrays, SeenMoments, Variables
 
 _IMAGES_FOR_STATISTICS = 2048
-
-SeenMoments = dict[tuple[str, str], Moments]  # by the saved names of each batch norm's mean and variance
 
 
 class Step(NamedTuple):
@@ -61,7 +58,7 @@ class Learner(ABC):
 
     @abstractmethod
     def compile(self, feed: Feed, scaling: np.ndarray, blank: Step) -> None:
-        """Compiles what training will need, so that it is timed apart. `blank` is any step of the right shape."""
+        """Compiles what training will need, to time that apart. `blank` is any step of the right shape."""
 
     def start(self, seed: int, weights: Arrays | None = None) -> None:
         """Begins a training from these weights. Any that are missing are drawn afresh with this seed."""

@@ -110,7 +110,7 @@ class BlockModule(nn.Module):
 
     @nn.nowrap
     def batch_norm(self, x: Array, training: bool, relu: bool = False) -> Array:
-        """Normalises the last axis, with the weights `scale` and `bias` and the statistics `mean` and `var`."""
+        """Normalises the last axis, with the weights `scale` and `bias` and statistics `mean` and `var`."""
         shape = x.shape[-1:]
         bias, scale = self._weight("bias", ZEROS, shape), self._weight("scale", ONES, shape)
         if not training:

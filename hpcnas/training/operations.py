@@ -39,7 +39,7 @@ def normalise(x: Array, scale: Array, bias: Array, mean: Array, var: Array, *, r
 
 
 def normalise_batch(x: Array, scale: Array, bias: Array, *, relu: bool) -> tuple[Array, Array, Array]:
-    """Applies batch norm with the batch's own statistics. Also returns each channel's mean and mean square."""
+    """Normalises by the batch's own statistics. Also returns each channel's mean and mean square."""
     values = x.astype(jnp.float32).reshape(-1, x.shape[-1])
     mean, mean_square = values.mean(0), (values * values).mean(0)
     return normalise(x, scale, bias, mean, variance(mean, mean_square), relu=relu), mean, mean_square

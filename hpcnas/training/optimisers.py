@@ -27,7 +27,7 @@ def is_matrix(shape: Shape) -> bool:
 
 
 def assign(variables: Variables, optimiser: Optimiser) -> dict[str, Optimiser]:
-    """Chooses each parameter's optimiser. Muon takes the hidden layers' matrices, and leaves Adam the rest."""
+    """Chooses each parameter's optimiser. Muon takes the hidden layers' matrices, and Adam the rest."""
     *_, output_layer = variables.layers.values()
     return {
         name: "adam"

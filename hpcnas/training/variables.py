@@ -16,6 +16,7 @@ from hpcnas.training.initialisers import Initialiser
 from hpcnas.training.network import BlockModule, Moments, Path, sown
 
 Arrays = dict[str, Any]  # by saved name, such as "0.kernel"
+SeenMoments = dict[tuple[str, str], Moments]  # by the saved names of each batch norm's mean and variance
 
 _COLLECTIONS = ("params", "batch_stats")
 
@@ -32,6 +33,8 @@ class Variable(NamedTuple):
 
 
 class Layer(NamedTuple):
+    """A block at its place in a network."""
+
     name: str
     block: Block
     input: Shape
@@ -89,6 +92,15 @@ class Variables:
             name for name, own in self.all.items() if name not in values or values[name].shape != own.shape
         )
         return next(wrong, None)
+
+    def by_saved_name(
+        self, moments: dict[Path, Moments], statistics: dict[Path, Any]
+    ) -> tuple[SeenMoments, Arrays]:
+        """Renames what `training_pass` returns for the whole network."""
+        seen = {self.layers[at].statistics_of(tuple(path)): own for (at, *path), own in moments.items()}
+        return seen, {
+            self.layers[at].block.saved_name(at, path): own for (at, *path), own in statistics.items()
+        }
 
     def nested(self, values: Arrays) -> dict:
         """Arranges values by collection and layer, as `Network.apply` takes them."""

@@ -102,6 +102,29 @@ def test_crossover_cuts_each_part_separately():
     assert children == {str(parse(f"{head} {tail}")) for head in features for tail in dense}
 
 
+@pytest.mark.parametrize("name", SPACES)
+def test_a_child_says_which_of_its_parents_layers_each_of_its_own_came_from(name):
+    space, random = SPACES[name](CIFAR), Random(0)
+    for parent, other in pairwise(admitted(space, 60)):
+        mutant, cross = space.mutate(parent, random), space.crossover(parent, other, random)
+        for child in (mutant, cross):
+            kept = [source for source in child.origin.sources if source is not None]
+            assert child.origin.parent is parent and kept == sorted(set(kept))
+        sources = zip(mutant.layers, mutant.origin.sources, strict=True)
+        assert sum(source is None or layer != parent.layers[source] for layer, source in sources) <= 1
+        assert len(set(range(len(parent.layers))) - set(mutant.origin.sources)) <= 1
+        for layer, source in zip(cross.layers, cross.origin.sources, strict=True):
+            assert layer in other.layers if source is None else layer == parent.layers[source]
+
+
+def test_origins_follow_layers_that_the_canonical_form_merges():
+    parent = parse("convbn(8) dropout(0.1) maxpool(2) convbn(16)")
+    shorter = parent.child((place, parent.layers[place]) for place in (0, 2, 3))
+    merged = DefaultSpace(CIFAR).canonical(shorter)
+    assert merged.layers == parse("convbn(8,pool=2) convbn(16)").layers
+    assert merged.origin.earlier() == (parent, (0, 3))
+
+
 def test_mutations_change_add_and_delete_as_two_to_one_to_one():
     space, random = SPACES["async-evolution"](CIFAR), Random(0)
     parent = parse("conv(11) maxpool(2) dense(13)")

@@ -10,18 +10,24 @@ from hpcnas.runs.model_card import ModelCard
 from hpcnas.training.variables import Variables
 
 
+def random_weights(variables):
+    """Draws every weight and statistic away from its initial value, so that leaving one out shows."""
+    random, weights = np.random.default_rng(0), {}
+    for name, variable in variables.all.items():
+        part = variable.path[-1]
+        spread = 1 / np.sqrt(np.prod(variable.shape[:-1])) if part == "kernel" else 0.3
+        values = random.normal(part == "scale", spread, variable.shape)
+        weights[name] = np.float32(0.5 + abs(values) if part == "var" else values)
+    return weights
+
+
 @pytest.fixture
 def saved(tmp_path):
     """Saves a network with random weights, and gives its folder."""
 
     def make(architecture, shape=(4, 4, 1), names=("a", "b", "c"), dataset=None):
         shape = dataset.shape if dataset else shape
-        random, weights = np.random.default_rng(0), {}
-        for name, variable in Variables(parse(architecture), Task(shape, len(names))).all.items():
-            part = variable.path[-1]
-            spread = 1 / np.sqrt(np.prod(variable.shape[:-1])) if part == "kernel" else 0.3
-            values = random.normal(part == "scale", spread, variable.shape)
-            weights[name] = np.float32(0.5 + abs(values) if part == "var" else values)
+        weights = random_weights(Variables(parse(architecture), Task(shape, len(names))))
         mean, std = [100.0, 120.0, 140.0][: shape[2]], [50.0, 60.0, 70.0][: shape[2]]
         card = ModelCard(architecture, list(names), Preprocessing(*shape), Scaling(mean, std))
         if dataset:

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import onnxruntime
 import pytest
+from scipy.special import softmax
 
 import hpcnas
 from hpcnas import data
@@ -45,6 +46,8 @@ def test_its_model_predicts_and_exports_as_it_did(stored, name):
     (exported,) = onnxruntime.InferenceSession("model.onnx").run(["probabilities"], {"images": pixels})
     assert pixels.dtype == np.uint8
     np.testing.assert_allclose(exported, expected, atol=1e-4)
+    module, variables = model.flax()
+    np.testing.assert_allclose(softmax(module.apply(variables, pixels), axis=1), expected, atol=1e-4)
 
 
 @pytest.mark.parametrize("name", FINISHED + KILLED)

@@ -1,6 +1,7 @@
 """What every strategy promises, on every space."""
 
 import zlib
+from random import Random
 
 import pytest
 
@@ -8,7 +9,7 @@ from benchmarks.agents.rewards import make, search
 from hpcnas.architecture import parse
 from hpcnas.errors import InputError
 from hpcnas.spaces import SPACES, Limits
-from hpcnas.strategies import STRATEGIES, Evaluation
+from hpcnas.strategies import STRATEGIES, Evaluation, Strategy
 
 LIMITS = Limits(params=300_000, layers=8)
 FOREIGN = [
@@ -42,6 +43,31 @@ def proposals(name, space, seed):
 @pytest.mark.parametrize("name", STRATEGIES)
 def test_proposals_are_new_admitted_and_repeatable(name, space):
     assert proposals(name, space, seed=1) == proposals(name, space, seed=1)
+
+
+@pytest.mark.parametrize("name", ["guided", "evolution", "evolution-sync"])
+def test_a_bred_proposal_names_its_parent_and_the_layers_that_it_kept(name):
+    strategy = make(name)
+    found = [evaluation.architecture for evaluation in search(strategy, arbitrary, 60, workers=4)]
+    bred = [child for child in found if strategy.parent_of(child)]
+    assert len(bred) >= 10 and not strategy.parent_of(found[0])
+    for child in bred:
+        parent, sources = strategy.origin_of(child)
+        assert parent in strategy.seen and parent != child
+        for layer, source in zip(child.layers, sources, strict=True):
+            assert source is None or layer.word == parent.layers[source].word
+
+
+def test_a_strategy_may_propose_text():
+    class Widening(Strategy):
+        def propose(self):
+            return f"convbn({8 * (1 + len(self.seen))},pool=2) gap"
+
+        def learn(self, evaluations):
+            pass
+
+    proposed = Widening(make("random", "default").space, Random(0)).ask(3)
+    assert [architecture.layers[0].filters for architecture in proposed] == [8, 16, 24]
 
 
 @pytest.mark.parametrize("name", STRATEGIES)

@@ -19,6 +19,7 @@ from hpcnas.training.cpu.kernels import Kernel
 from hpcnas.training.job import CandidateJob
 from hpcnas.training.loop import Trainer
 from hpcnas.training.recipes import RECIPES
+from tests.architecture.registry import registered  # noqa: F401
 
 RECIPE = replace(RECIPES["default"], batch=32)
 NETWORK = "convbn(8,pool=2) dropout(0.1)"
@@ -88,6 +89,16 @@ def test_helpers_on_lent_cores_reach_the_same_weights(trainer, tmp_path):
     )
     for name, weight in load_file(alone.save_to).items():
         np.testing.assert_allclose(load_file(helped.save_to)[name], weight, atol=2e-3)
+
+
+@pytest.mark.usefixtures("registered")
+@pytest.mark.parametrize("where", ["cpu", "lent cores", "gpu"])
+def test_a_block_without_tuned_kernels_trains_and_keeps_its_own_statistics(trainer, tmp_path, where):
+    lent = (tuple(os.sched_getaffinity(0)),) * (where == "lent cores")
+    job = CandidateJob("conv(4) depthwise(0.1)", RECIPE, 45, lent=lent, save_to=str(tmp_path / "weights"))
+    outcome = (Trainer(trainer.data, for_gpu(1 << 30)) if where == "gpu" else trainer).run(job)
+    assert outcome.message == "" and outcome.fitness > 0.95
+    assert load_file(job.save_to)["1.norm.var"] != pytest.approx(1, abs=0.01)
 
 
 def test_a_lost_helper_is_a_crash_and_leaves_no_process(trainer, monkeypatch):

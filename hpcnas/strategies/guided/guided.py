@@ -129,7 +129,7 @@ class Guided(Strategy):
         return self._results - self._best_since
 
     def _candidates(self, ranked: list[Architecture], parents: int, count: int) -> list[Architecture]:
-        """A pool for `count` proposals: offspring of the best or the starting networks, or else the samples."""
+        """Breeds a pool for `count` proposals from the best or starting networks, or else takes samples."""
         if len(ranked) >= _START:
             chosen = ranked[:parents] + (self.window.front(ranked) if self.seeks_front else [])
         elif self._starting:

@@ -36,7 +36,7 @@ class HelperLost(Exception):
 
 
 class DataParallelLearner(CpuLearner):
-    """Leads a data-parallel group: it takes the first slice, adds the helpers' gradients, and moves the weights."""
+    """Takes the first slice of each batch, adds the helpers' gradients, and moves the weights."""
 
     def __init__(
         self,

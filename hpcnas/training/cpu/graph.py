@@ -14,9 +14,8 @@ from hpcnas.training import operations
 from hpcnas.training.backend import Backend
 from hpcnas.training.cpu.programs import Program, shared_program
 from hpcnas.training.cpu.tracing import trace
-from hpcnas.training.learner import SeenMoments
 from hpcnas.training.network import Moments
-from hpcnas.training.variables import Arrays, Variables
+from hpcnas.training.variables import Arrays, SeenMoments, Variables
 
 # A value is known by a weight's saved name, by the number of the layer whose random key it is, or as an
 # activation by "layer/number".
@@ -142,7 +141,7 @@ class GraphNetwork:
     def forward(
         self, weights: Arrays, x: Array, noise: np.ndarray
     ) -> tuple[Array, SeenMoments, Arrays, list]:
-        """Returns the logits in training, the batch's moments, the new statistics, and a tape for `backward`."""
+        """Returns the logits in training, the moments, the new statistics, and a tape for `backward`."""
         graph, calls = self._training
         values: dict[Name, Any] = {**weights, **dict(enumerate(noise)), _IMAGES: x}  # type: ignore[dict-item]
         tape = []

@@ -13,9 +13,9 @@ from hpcnas.training.backend import Backend
 from hpcnas.training.batches import Feed, batch_maker
 from hpcnas.training.cpu.graph import GraphNetwork
 from hpcnas.training.cpu.optimiser import GroupState, parameter_groups
-from hpcnas.training.learner import Learner, SeenMoments, Step, cross_entropy
+from hpcnas.training.learner import Learner, Step, cross_entropy
 from hpcnas.training.recipes import Recipe
-from hpcnas.training.variables import Arrays, host_zeros, zeros
+from hpcnas.training.variables import Arrays, SeenMoments, host_zeros, zeros
 
 
 class PackedState(NamedTuple):
@@ -33,6 +33,8 @@ class Gradients(NamedTuple):
 
 
 class CpuLearner(Learner):
+    """Chains programs that networks share, and keeps the weights in packed vectors."""
+
     network: GraphNetwork
 
     def __init__(self, architecture: Architecture, task: Task, recipe: Recipe, backend: Backend) -> None:

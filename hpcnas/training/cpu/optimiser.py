@@ -43,7 +43,8 @@ class ParameterGroup:
         (params, memory, decay), gradient = state, self.packing.pack(gradients)
         if self._optimiser != "muon":
             update = self._program(_steer_and_move)
-            return GroupState(*update(self._optimiser, memory, gradient, params, decay, learning_rate), decay)
+            params, memory = update(self._optimiser, memory, gradient, params, decay, learning_rate)
+            return GroupState(params, memory, decay)
         direction, memory = self._program(_steer)(self._optimiser, memory, gradient)
         matrices = orthogonalise(self.packing.unpack(direction))  # in NumPy, which has nothing to compile
         params = self._program(_move)(self.packing.pack(matrices), params, decay, learning_rate)

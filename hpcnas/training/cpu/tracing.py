@@ -14,15 +14,14 @@ from typing import Any, NamedTuple
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
-from flax.core.tracers import current_trace
 from flax.traverse_util import unflatten_dict
 from jax import Array, ShapeDtypeStruct, lax
-from jax.extend.core import ClosedJaxpr, JaxprEqn, Primitive, Var, jaxpr_as_fun
+from jax.extend.core import ClosedJaxpr, JaxprEqn, Primitive, Var, get_opaque_trace_state, jaxpr_as_fun
 
 from hpcnas.architecture import Shape
 from hpcnas.architecture.blocks import Block
 from hpcnas.training import operations
-from hpcnas.training.cpu.kernels import TO_STORED, Kernel, from_stored, to_stored
+from hpcnas.training.cpu.kernels import TO_STORED, TUNED, Kernel, from_stored, to_stored
 from hpcnas.training.network import PLAIN, BlockModule, Kernels, Moments, Path, training_pass
 from hpcnas.training.variables import declared
 
@@ -34,6 +33,8 @@ _placeholder.def_abstract_eval(lambda *_, kernel, results: results)
 
 
 class Piece(NamedTuple):
+    """A tuned operation, or a stretch of other code, with the values that it reads and makes."""
+
     function: Callable[..., list[Array]]
     inputs: tuple[Var, ...]
     outputs: tuple[Var, ...]
@@ -71,13 +72,13 @@ class PlainCode:
 
 
 class _Placeholders(Kernels):
-    """Marks the tuned operations during one trace. Inside a block's own vmap, scan or jit, it leaves them plain."""
+    """Marks the tuned operations in one trace, except inside a block's own vmap, scan or jit."""
 
     def __init__(self, key: Array) -> None:
-        self._key, self._streams, self._outermost = key, count(), current_trace()
+        self._key, self._streams, self._outermost = key, count(), get_opaque_trace_state()
 
     def run(self, operation: Callable, *arrays: Array, **settings: Any) -> Any:
-        if current_trace() != self._outermost:
+        if operation not in TUNED or get_opaque_trace_state() != self._outermost:
             return super().run(operation, *arrays, **settings)
         kernel = Kernel(operation, tuple(settings.items()))
         results = _placeholder.bind(
@@ -87,7 +88,7 @@ class _Placeholders(Kernels):
 
     def dropout(self, module: nn.Module, x: Array, rate: float) -> Array:
         """Uses the layer's own key, since deriving another would be one more program to compile."""
-        if current_trace() != self._outermost:
+        if get_opaque_trace_state() != self._outermost:
             return super().dropout(module, x, rate)
         kernel = Kernel(operations.dropout, (("rate", rate), ("stream", next(self._streams))))
         return _placeholder.bind(x, self._key, kernel=kernel, results=(jax.typeof(x),))[0]

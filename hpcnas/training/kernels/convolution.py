@@ -9,7 +9,7 @@ from hpcnas.training.kernels.windows import taps
 
 
 def unfolded(x: Array, kernel: Array, *, stride: int, pad: Padding, layout: Layout) -> Array:
-    """Multiplies every pixel's patch by the kernel. It suits few channels, and a GPU whose cuDNN is not tuned."""
+    """Multiplies every pixel's patch by the kernel. It suits few channels, and an untuned cuDNN."""
     down, across = spatial_axes(layout)
     rows, columns = (Window(x.shape[axis], len(kernel), stride, pad) for axis in (down, across))
     x = jnp.pad(x, [{"H": rows.padding, "W": columns.padding}.get(axis, (0, 0)) for axis in layout])
