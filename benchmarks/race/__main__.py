@@ -6,16 +6,14 @@ not run again.
 """
 
 import argparse
-import re
 import shlex
-import shutil
 import subprocess
 import sys
 import time
 from itertools import product
 from pathlib import Path
 
-from benchmarks.race.cell import Cell, Result
+from benchmarks.race.cell import Cell, fresh_folder
 from benchmarks.race.cpu import model_name
 from benchmarks.race.tools import LOG_FILE, TOOLS
 from benchmarks.results_file import ResultsFile
@@ -58,15 +56,6 @@ def read_arguments() -> argparse.Namespace:
     if given.max_params and "autokeras" in given.tools:
         parser.error("autokeras takes no --max-params: it stops if its first network is over the limit")
     return given
-
-
-def fresh_folder(runs: Path, key: Result) -> Path:
-    """Emptied, since hpcnas and Optuna would both continue an interrupted run."""
-    name = " ".join(str(each) for each in key.values() if each is not None)
-    folder = runs / re.sub(r"[^\w.]+", "-", name.lower()).strip("-")
-    shutil.rmtree(folder, ignore_errors=True)
-    folder.mkdir(parents=True)
-    return folder
 
 
 def main() -> int:

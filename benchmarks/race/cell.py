@@ -1,8 +1,10 @@
 """One run of one tool, as the runner hands it to a peer's process, and the peer's answer."""
 
 import json
+import re
+import shutil
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -26,6 +28,10 @@ class Cell:
     max_params: int | None
     folder: str
     launched: float  # by time.time()
+    gpu: bool = False
+    flags: Sequence[str] = ()  # further ones for hpcnas
+    width: int = 32  # of the no-search peer's first stage
+    shift: int = 0  # of the no-search peer's training images, in pixels
 
     def dataset(self) -> Dataset:
         return open_dataset(self.decoded)
@@ -36,6 +42,15 @@ class Cell:
     @property
     def deadline(self) -> float:
         return self.time_at(1) - _EXIT_S
+
+
+def fresh_folder(runs: Path, key: Result) -> Path:
+    """Makes an empty folder for a cell, since hpcnas and Optuna would both continue an interrupted run."""
+    name = " ".join(str(each) for each in key.values() if each is not None)
+    folder = runs / re.sub(r"[^\w.]+", "-", name.lower()).strip("-")
+    shutil.rmtree(folder, ignore_errors=True)
+    folder.mkdir(parents=True)
+    return folder
 
 
 def answer(run: Callable[[Cell], Result]) -> None:

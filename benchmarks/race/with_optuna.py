@@ -97,7 +97,7 @@ class Search:
         trial.set_user_attr("architecture", str(architecture))
         until = min(time.time() + self.trial_s, self.deadline - self.trial_s / 20)
         steps = self.recipe.steps(1, len(self.train.y))
-        learner, rungs = Learner(architecture, self.task, self.recipe), list(RUNGS)
+        learner, rungs = Learner.of(architecture, self.task, self.recipe), list(RUNGS)
         for share in learner.train(self.train, Progress(until, self.recipe.batch, len(self.val.y), steps)):
             if rungs and share * LAST_RUNG >= rungs[0]:
                 trial.report(learner.accuracy(self.val, RUNG_IMAGES), rungs.pop(0))
@@ -115,7 +115,7 @@ def race(cell: Cell) -> Result:
 
     torch.set_num_threads(cores)
     torch.manual_seed(cell.seed)
-    learner, test = Learner(winner, search.task, search.recipe), load_split(search.data, search.data.test)
+    learner, test = Learner.of(winner, search.task, search.recipe), load_split(search.data, search.data.test)
     progress = Progress(cell.deadline, search.recipe.batch, len(search.val.y) + len(test.y))
     for _ in learner.train(search.train, progress):
         pass
