@@ -1,6 +1,7 @@
 """Reads arrays of images in any of the usual layouts."""
 
 import math
+import mmap
 from collections.abc import Iterator
 
 import numpy as np
@@ -51,3 +52,12 @@ def chunks(array: np.ndarray, growth: float = 1) -> Iterator[np.ndarray]:
     step = max(1, int(_CHUNK_VALUES / max(1, math.prod(array.shape[1:]) * max(1, growth))))
     for start in range(0, len(array), step):
         yield array[start : start + step]
+        release_pages(array)
+
+
+def release_pages(array: np.ndarray) -> None:
+    """Unmaps what has been read of a read-only file, which would otherwise count as this process's memory."""
+    while isinstance(array.base, np.ndarray):
+        array = array.base
+    if isinstance(array, np.memmap) and array.mode == "r" and isinstance(array.base, mmap.mmap):
+        array.base.madvise(mmap.MADV_DONTNEED)

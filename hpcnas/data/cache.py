@@ -24,9 +24,10 @@ def stamps(files: Iterable[str | Path]) -> Iterator[bytes]:
         try:
             stat = os.stat(file)  # noqa: PTH116 (twice as fast as through Path)
             # The change time also moves when a file is replaced by one with the same size and date.
-            yield repr((str(file), stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns)).encode()
+            stamp = f"{file}\0{stat.st_size} {stat.st_mtime_ns} {stat.st_ctime_ns}\0"
         except OSError:
-            yield repr((str(file), "missing")).encode()
+            stamp = f"{file}\0missing\0"
+        yield stamp.encode("utf-8", "surrogatepass")
 
 
 def entry(name: str, key: Iterable[bytes], fill: Callable[[Path], None]) -> Path:

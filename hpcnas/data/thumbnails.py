@@ -5,11 +5,12 @@ differ still find the same copies and draw the same splits.
 """
 
 import math
-import mmap
 from collections.abc import Iterator
 from functools import cache
 
 import numpy as np
+
+from hpcnas.data import arrays
 
 SIDE = 16
 UNIT = 2000  # a signature's length: short enough that float32 holds every squared distance exactly
@@ -92,8 +93,7 @@ def _chunks(images: np.ndarray, indices: np.ndarray) -> Iterator[tuple[slice, np
     for start in range(0, len(indices), step):
         place = slice(start, start + step)
         yield place, _as_pictures(np.asarray(images)[indices[place]])
-        if isinstance(images.base, mmap.mmap):
-            images.base.madvise(mmap.MADV_DONTNEED)  # or the pages that were read add up to the whole file
+        arrays.release_pages(images)
 
 
 def _as_pictures(images: np.ndarray) -> np.ndarray:
