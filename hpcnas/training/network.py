@@ -157,6 +157,8 @@ class BlockModule(nn.Module):
 
     @nn.nowrap
     def _weight(self, name: str, initialiser: Initialiser, shape: Shape) -> Array:
+        if not self.is_initializing() and self.has_variable("params", name):
+            return self.get_variable("params", name)  # `param` would trace the initialiser again
         self._note(name, initialiser)
         return self.param(name, initialiser.in_flax, shape)
 
@@ -174,12 +176,13 @@ class BlockModule(nn.Module):
 def training_pass(
     module: nn.Module, variables: dict, x: Array, key: Array
 ) -> tuple[Array, dict[Path, Moments], dict[Path, Array]]:
-    """Applies a module in training.
+    """Applies a module in training, with a raw key of two uint32.
 
     Returns its output, the moments that each tuned batch norm saw, and the new `batch_stats`.
     """
     mutable = ["batch_stats", "intermediates"]
-    y, changed = module.apply(variables, x, True, rngs={"dropout": key}, mutable=mutable)
+    rngs = {"dropout": jax.random.wrap_key_data(key)}
+    y, changed = module.apply(variables, x, True, rngs=rngs, mutable=mutable)
     moments = {
         path[:-1]: seen[0] if len(seen) == 1 else jax.tree.map(lambda *calls: jnp.stack(calls).mean(0), *seen)
         for path, seen in sown(changed, Moments).items()

@@ -159,9 +159,8 @@ def _flax_init(block: Block, shape: Shape) -> Callable:
 
 
 def _init(block: Block, shape: Shape, key: jax.Array, mutable: Any) -> Any:
-    return BlockModule(block).init(
-        {"params": key, "dropout": key}, jnp.zeros((1, *shape)), True, mutable=mutable
-    )
+    rngs = dict.fromkeys(("params", "dropout"), jax.random.wrap_key_data(key))
+    return BlockModule(block).init(rngs, jnp.zeros((1, *shape)), True, mutable=mutable)
 
 
 def _flat(collections: Any) -> dict[Path, jax.Array]:

@@ -120,6 +120,29 @@ class Depthwise(Block):
         return graph.node("BatchNormalization", x, *weights)
 
 
+class StochasticDepth(Block):
+    """Adds a convolution's output, which training leaves out for random images (Huang et al., 2016)."""
+
+    word = "stochastic_depth"
+
+    def output(self, shape):
+        return feature_map(shape)
+
+    def params(self, shape):
+        return Conv(shape[-1]).params(shape)
+
+    def flops(self, shape):
+        return Conv(shape[-1]).flops(shape)
+
+    def forward(self, module, x, training):
+        x = nn.Dropout(0.1, deterministic=not training)(x)  # draws on both sides of a tuned kernel
+        branch = module.child(Conv(x.shape[-1], act="tanh"), "branch")(x, training)
+        return x + nn.Dropout(0.5, broadcast_dims=(1, 2, 3), deterministic=not training)(branch)
+
+    def onnx(self, graph, x, shape):
+        return graph.node("Add", x, graph.child(Conv(shape[-1], act="tanh"), "branch", x, shape))
+
+
 class Attention(Block):
     """Replaces each pixel by a mean of all pixels, weighted by how well they match its query."""
 

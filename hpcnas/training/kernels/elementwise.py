@@ -19,7 +19,7 @@ def bias_and_activate(x: Array, bias: Array, *, act: str) -> Array:
 def dropout(x: Array, key: Array, *, rate: float, stream: int = 0) -> Array:
     """Draws the mask by hashing each value's position, which compiles and runs far faster than jax.random.
 
-    `key` is a raw key of two uint32. Masks of one key are independent if their `stream` differs.
+    Masks of one key are independent if their `stream` differs.
     """
 
     def drop(x: Array, key: Array) -> Array:
@@ -30,4 +30,4 @@ def dropout(x: Array, key: Array, *, rate: float, stream: int = 0) -> Array:
         kept = bits >= np.uint32(rate * 2**32)
         return x * (kept.astype(x.dtype) / (1 - rate))
 
-    return _recomputed(drop)(x, key)
+    return _recomputed(drop)(x, jax.random.key_data(key))
