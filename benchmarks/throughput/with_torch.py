@@ -86,7 +86,7 @@ def modules(layer, shape):
 
 
 class Muon(torch.optim.Optimizer):
-    """In float32: PyTorch's own takes no kernels, and iterates in bfloat16, which many CPUs only emulate."""
+    """Follows autocast. PyTorch's own takes no kernels, and always uses bfloat16, which many CPUs emulate."""
 
     @torch.no_grad()
     def step(self):
