@@ -3,11 +3,10 @@
 import numpy as np
 
 from hpcnas.data import limits
-from hpcnas.data.image_files import ImageFile
-from hpcnas.data.pictures import Picture, UnreadableImage
+from hpcnas.data.pictures import OpenFile, Picture, UnreadableImage
 
 
-def read(source: ImageFile) -> Picture:
+def read(source: OpenFile) -> Picture:
     """Decodes the file in its modality's units, such as Hounsfield units, with high values bright."""
     try:
         from pydicom import dcmread, pixels

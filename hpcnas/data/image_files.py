@@ -11,7 +11,7 @@ from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 from PIL.ImageFile import ImageFile as PillowFile
 
 from hpcnas.data import limits, parallel
-from hpcnas.data.pictures import Picture, UnreadableImage
+from hpcnas.data.pictures import Picture, UnreadableImage, turn_upright
 from hpcnas.errors import InputError, UserError
 
 # Pillow would otherwise try every format it knows, and hands some to other programs.
@@ -194,10 +194,3 @@ def upright_size(image: Image.Image) -> tuple[int, int]:
 
 def is_animated(image: Image.Image) -> bool:
     return image.format != "MPO" and getattr(image, "is_animated", False)  # a phone's JPEG holds a preview
-
-
-def turn_upright(pixels: np.ndarray, orientation: int | None) -> np.ndarray:
-    """Applies an EXIF or TIFF orientation, from 1 to 8, to pixels [H, W, C]."""
-    if orientation in (5, 6, 7, 8):
-        pixels = pixels.swapaxes(0, 1)
-    return pixels[:: -1 if orientation in (3, 4, 7, 8) else 1, :: -1 if orientation in (2, 3, 6, 7) else 1]

@@ -1,6 +1,7 @@
 """Holds one decoded image, and converts between grey, colour and transparency."""
 
 from dataclasses import dataclass, replace
+from typing import BinaryIO, Protocol
 
 import numpy as np
 from PIL import Image
@@ -108,3 +109,19 @@ def _grey(colours: np.ndarray, no_data: float | None) -> np.ndarray:
     floats = values.as_floats(colours, no_data)
     green = floats[..., 1:2]
     return green + ((floats - green) @ _LUMA.astype(floats.dtype))[..., None]  # exact where all are equal
+
+
+def turn_upright(pixels: np.ndarray, orientation: int | None) -> np.ndarray:
+    """Applies an EXIF or TIFF orientation, from 1 to 8, to pixels [H, W, C]."""
+    if orientation in (5, 6, 7, 8):
+        pixels = pixels.swapaxes(0, 1)
+    return pixels[:: -1 if orientation in (3, 4, 7, 8) else 1, :: -1 if orientation in (2, 3, 6, 7) else 1]
+
+
+class OpenFile(Protocol):
+    """What the decoder of one format is handed."""
+
+    file: BinaryIO
+
+    def reserve(self, height: int, width: int, bytes_a_pixel: int) -> None:
+        """Must be called before so many pixels are decoded."""

@@ -8,15 +8,14 @@ import tifffile
 from tifffile import EXTRASAMPLE, PHOTOMETRIC
 
 from hpcnas.data import arrays, limits
-from hpcnas.data.image_files import ImageFile, turn_upright
-from hpcnas.data.pictures import Picture
+from hpcnas.data.pictures import OpenFile, Picture, turn_upright
 
 _GDAL_NODATA, _ORIENTATION = 42113, 274
 
 logging.getLogger("tifffile").setLevel(logging.CRITICAL)  # a damaged file is reported once, by its name
 
 
-def read(source: ImageFile) -> Picture | None:
+def read(source: OpenFile) -> Picture | None:
     """Decodes the file, or returns None if it has a palette or a colour space that Pillow must convert."""
     source.file.seek(0)
     with tifffile.TiffFile(source.file, _multifile=False) as file:  # each file of an OME set is one image
@@ -48,7 +47,7 @@ def read(source: ImageFile) -> Picture | None:
         return picture
 
 
-def _bands(source: ImageFile, file: tifffile.TiffFile) -> tuple[np.ndarray, int, bool]:
+def _bands(source: OpenFile, file: tifffile.TiffFile) -> tuple[np.ndarray, int, bool]:
     """Returns the pixels [H, W, bands], the number of pages among the bands, and whether more are unread."""
     page, unread = file.pages.first, False
     stack = file.series[0] if file.pages.is_multipage or file.is_imagej else page

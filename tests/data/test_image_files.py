@@ -10,7 +10,7 @@ import tifffile
 from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image, ImageOps
 
-from hpcnas.data import DataOptions, Preprocessing, find_images, image_files, prepare, summarise
+from hpcnas.data import DataOptions, Preprocessing, find_images, pictures, prepare, summarise
 from hpcnas.errors import InputError
 
 
@@ -86,9 +86,7 @@ def test_every_band_keeps_every_level(tmp_path, name):
 def test_orientations_are_those_of_pillow(orientation, noise):
     image = Image.fromarray(noise(4, 6, 3))
     image.getexif()[274] = orientation
-    assert_array_equal(
-        image_files.turn_upright(np.asarray(image), orientation), ImageOps.exif_transpose(image)
-    )
+    assert_array_equal(pictures.turn_upright(np.asarray(image), orientation), ImageOps.exif_transpose(image))
 
 
 @pytest.mark.parametrize("write", [png, tiff(photometric="rgb", extrasamples=["unassalpha"])])
