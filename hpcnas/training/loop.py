@@ -1,5 +1,6 @@
 """Carries out jobs on one data set: from an architecture's text to its fitness."""
 
+import gc
 import itertools
 import math
 import platform
@@ -89,6 +90,7 @@ class Trainer:
 def open_trainer(data_folder: Path, options: DataOptions) -> Trainer:
     """Returns a trainer on this process's device, and raises if that device cannot compute."""
     detect().jit(lambda x: x @ x)(np.ones((8, 8), np.float32)).block_until_ready()
+    gc.freeze()  # or every full collection would walk through all that JAX has imported
     return Trainer(open_dataset(data_folder, options), detect())
 
 
