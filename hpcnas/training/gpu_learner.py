@@ -42,7 +42,7 @@ class GpuLearner(Learner):
     """Trains one network on a GPU. The tests also run it on a CPU."""
 
     def __init__(self, architecture: Architecture, task: Task, recipe: Recipe, backend: Backend) -> None:
-        super().__init__(architecture, task, recipe, backend)
+        super().__init__(architecture, task, recipe)
         self._module = Network(architecture, task.classes, GPU_KERNELS)
         self.network = _JittedNetwork(self._module, self.variables, recipe.batch, backend)
         self._optimiser = optimisers.transformation(self.variables, recipe)

@@ -12,7 +12,6 @@ import optax
 from jax import Array
 
 from hpcnas.architecture import Architecture, Task
-from hpcnas.training.backend import Backend
 from hpcnas.training.batches import Feed
 from hpcnas.training.operations import variance
 from hpcnas.training.recipes import Recipe
@@ -51,10 +50,10 @@ class Learner(ABC):
     network: CompiledNetwork
     state: Any  # a tree of arrays: all that a checkpoint needs
 
-    def __init__(self, architecture: Architecture, task: Task, recipe: Recipe, backend: Backend) -> None:
+    def __init__(self, architecture: Architecture, task: Task, recipe: Recipe) -> None:
         self.variables = Variables(architecture, task)
-        calls = math.ceil(_IMAGES_FOR_STATISTICS / recipe.batch / backend.steps_a_call)
-        self._recent: deque[tuple[int, SeenMoments]] = deque(maxlen=calls)  # with each call's number of steps
+        self._steps_for_statistics = math.ceil(_IMAGES_FOR_STATISTICS / recipe.batch)
+        self._recent: deque[tuple[int, SeenMoments]] = deque()  # the last calls, with their numbers of steps
 
     @abstractmethod
     def compile(self, feed: Feed, scaling: np.ndarray, blank: Step) -> None:
@@ -79,6 +78,8 @@ class Learner(ABC):
         """Takes up to the backend's `steps_a_call` steps. Returns their mean loss without waiting for it."""
         self.state, moments, loss = self._take(feed, scaling, steps)
         self._recent.append((len(steps), moments))
+        while sum(count for count, _ in self._recent) - self._recent[0][0] >= self._steps_for_statistics:
+            self._recent.popleft()
         return loss
 
     def weights(self) -> Arrays:

@@ -72,6 +72,13 @@ def test_the_gpu_learner_reaches_the_weights_and_statistics_of_the_cpu_learner(t
         np.testing.assert_allclose(found[name], expected[name], atol=2e-4, err_msg=name)
 
 
+def test_a_short_last_call_alone_does_not_make_the_statistics(trainer, tmp_path):
+    """Eleven steps see each image about six times, so the scaled pixels' mean is nearly 0."""
+    job = CandidateJob("bn gap", replace(RECIPE, batch=240), 11, save_to=str(tmp_path / "weights"))
+    Trainer(trainer.data, for_gpu(1 << 30, "float32")).run(job)
+    assert load_file(job.save_to)["0.mean"] == pytest.approx(0, abs=5e-4)
+
+
 def test_helpers_on_lent_cores_reach_the_same_weights(trainer, tmp_path):
     """Without batch norm or dropout, slicing a batch changes nothing, even into uneven slices."""
     alone, helped = (

@@ -38,7 +38,7 @@ class CpuLearner(Learner):
     network: GraphNetwork
 
     def __init__(self, architecture: Architecture, task: Task, recipe: Recipe, backend: Backend) -> None:
-        super().__init__(architecture, task, recipe, backend)
+        super().__init__(architecture, task, recipe)
         self.network = GraphNetwork(self.variables, recipe.batch, backend)
         self._make_batch, self._loss = batch_maker(backend), _loss_and_gradient(recipe.smoothing, backend)
         self._groups = parameter_groups(self.variables, recipe, backend)
