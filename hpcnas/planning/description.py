@@ -4,7 +4,6 @@ from hpcnas.durations import format_duration
 from hpcnas.planning.final_round import FinalRound, trainings_needed
 from hpcnas.planning.inputs import Allocation, Problem, Speed
 from hpcnas.planning.plan import Plan
-from hpcnas.planning.planner import starts_unsafe
 from hpcnas.planning.policy import Policy
 
 
@@ -34,7 +33,7 @@ def describe_plan(plan: Plan, problem: Problem, allocation: Allocation, speed: S
             candidate_s = steps * problem.recipe.folds * speed.step_s(cost.flops) / policy.training_share
             count = allocation.devices * (plan.search_until_s - allocation.spent_s) / candidate_s
             lines["Candidates"] = f"about {max(min(count, allocation.trials or count), 1):,.0f} of that size"
-    needed = trainings_needed(problem, policy) + starts_unsafe(plan)
+    needed = trainings_needed(problem, policy)
     final_round = FinalRound.on(
         allocation.pools, needed if allocation.time_s else allocation.devices, problem.recipe.batch, policy
     )

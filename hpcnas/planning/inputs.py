@@ -79,4 +79,4 @@ class Measurements:
     speed: Speed | None = None
     error: float = 1.0  # of the probe's network, on validation images
     tolerated: frozenset[str] = frozenset()  # augmentations that keep the labels, as in "shift(2)"
-    harmful: frozenset[str] = frozenset()  # any augmentation that is in neither set is undecided
+    undecided: frozenset[str] = frozenset()  # any augmentation that is in neither set is harmful

@@ -12,6 +12,4 @@ class Plan:
     rungs: int = 1
     choices: dict[str, list] | None = None
     """The learning settings that suit the data and the budget. The user's own choices replace them."""
-    safe: dict[str, float] | None = None
-    """For each chosen augmentation that might change labels, the strongest that is known not to."""
     expected_epochs: float | None = None  # of a finalist

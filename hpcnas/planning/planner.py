@@ -18,13 +18,9 @@ def make_plan(
     recipe = problem.recipe
     steps = recipe.steps(recipe.search_epochs, problem.images) if recipe.search_epochs else None
     steps = earlier.search_steps if earlier else steps  # a run's fitnesses must all compare
-    needed = trainings_needed(problem, policy)
-    plan = _sized(problem, allocation, found, policy, steps, needed)
+    plan = _sized(problem, allocation, found, policy, steps)
     if problem.space_type.takes_choices:
         plan = with_learning_choices(plan, problem, found, policy)
-    if starts_unsafe(plan):  # the best finalist will be trained a second time, without that augmentation
-        resized = _sized(problem, allocation, found, policy, steps, needed + 1)
-        plan = replace(resized, choices=plan.choices, safe=plan.safe)
     if earlier:  # new candidates must be able to climb as high as the old
         plan = replace(plan, rungs=max(plan.rungs, earlier.rungs))
     if earlier and problem.space_type.sizable:  # its earlier candidates stay in its space
@@ -33,22 +29,12 @@ def make_plan(
     return plan
 
 
-def starts_unsafe(plan: Plan) -> bool:
-    """Says whether the starting networks have augmentation that might change labels."""
-    return any((plan.choices or {})[name][0] > limit for name, limit in (plan.safe or {}).items())
-
-
 def _sized(
-    problem: Problem,
-    allocation: Allocation,
-    found: Measurements,
-    policy: Policy,
-    steps: int | None,
-    needed: int,
+    problem: Problem, allocation: Allocation, found: Measurements, policy: Policy, steps: int | None
 ) -> Plan:
     recipe = problem.recipe
     if problem.needs_speed and found.speed and allocation.left_s:
-        final_round = FinalRound.on(allocation.pools, needed, recipe.batch, policy)
+        final_round = FinalRound.on(allocation.pools, trainings_needed(problem, policy), recipe.batch, policy)
         return Sizing(problem, allocation, found.speed, final_round, steps).plan()
     epochs = recipe.full_epochs(problem.images)
     until_s = allocation.time_s and allocation.spent_s + policy.unsized_search_share * allocation.left_s

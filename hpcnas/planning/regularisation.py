@@ -5,7 +5,8 @@ A short trial sees what regularisation costs, but not what it gains, so the sear
 
 import math
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 from hpcnas.architecture import Architecture, Task
 from hpcnas.planning.inputs import Measurements, Problem
@@ -21,8 +22,17 @@ def shifts(task: Task, policy: Policy) -> list[int]:
     return [round(min(task.shape[:2]) / part) for part in policy.shift_parts]
 
 
+def first_tried(task: Task, policy: Policy) -> tuple[str, ...]:
+    """Returns the augmentations that the probe judges. A warp is left for later: it must be compiled."""
+    return FLIP, *(f"shift({size})" for size in dict.fromkeys(filter(None, shifts(task, policy))))
+
+
+def warp_text(policy: Policy) -> str:
+    return f"warp({policy.warp})"
+
+
 def with_learning_choices(plan: Plan, problem: Problem, found: Measurements, policy: Policy) -> Plan:
-    """Adds to a plan its choices of learning settings, and which of them are safe."""
+    """Adds to a plan the learning settings that its candidates choose from."""
     recipe, epochs = problem.recipe, plan.expected_epochs or plan.final_epochs
     # An epoch of fewer images has fewer steps in which to forget them.
     doublings = round(math.log2(policy.usual_images / problem.images) / 2)
@@ -33,40 +43,59 @@ def with_learning_choices(plan: Plan, problem: Problem, found: Measurements, pol
     }
     if not problem.plans_augmentation:
         return replace(plan, choices=choices)
-    # Each network of a front would need its own comparison, so there nothing is tried that is not safe.
-    tries_undecided = epochs >= policy.epochs_for_undecided and not problem.pareto
-    usable = found.tolerated | (undecided(plan, problem, found, policy) if tries_undecided else frozenset())
-    safe = _augmentation(plan, problem, found, found.tolerated, policy)
-    wanted = _augmentation(plan, problem, found, usable, policy)
-    if FLIP in found.harmful and epochs >= policy.epochs_for_harmful and not problem.pareto:
-        wanted["flip"].append(0.5)  # the network may only have failed to recognise shoes that point left
-    limits = {name: max(safe.get(name, [0])) for name in wanted if name not in problem.choices}
-    unsafe = {name: limit for name, limit in limits.items() if max(wanted[name]) > limit}
-    return replace(plan, choices=choices | wanted, safe=unsafe or None)
+    choices |= _augmentation(plan, problem, found, found.tolerated, policy)
+    is_harmful = FLIP not in found.tolerated | found.undecided
+    if is_harmful and epochs >= policy.epochs_for_harmful and not problem.pareto:
+        choices["flip"].append(0.5)  # the network may only have failed to recognise shoes that point left
+    return replace(plan, choices=choices)
 
 
-def undecided(plan: Plan, problem: Problem, found: Measurements, policy: Policy) -> frozenset[str]:
-    """Returns the augmentations that the plan would start from, were they known to keep the labels."""
+@dataclass(frozen=True)
+class FinalAugmentation:
+    """Says how the finalists are augmented. Both mappings go from a word, such as "shift", to a strength."""
+
+    least: Mapping[str, float] = field(default_factory=dict)
+    safe: Mapping[str, float] = field(default_factory=dict)  # the most that is known to keep the labels
+
+    def added_to(self, network: Architecture) -> Architecture:
+        """Returns the network with each augmentation at least as strong as planned."""
+        own = network.learning.chosen()
+        return _with(network, {name: least for name, least in self.least.items() if own.get(name, 0) < least})
+
+    def without_unsafe(self, network: Architecture) -> Architecture:
+        """Returns the network with no augmentation that might change labels."""
+        own = network.learning.chosen()
+        return _with(network, {name: most for name, most in self.safe.items() if own.get(name, 0) > most})
+
+
+def final_augmentation(
+    plan: Plan, problem: Problem, found: Measurements, policy: Policy
+) -> FinalAugmentation:
+    """Plans the finalists' augmentation, from all that has been judged by the end of the search."""
     if not problem.plans_augmentation:
-        return frozenset()
-    sizes, warp = shifts(problem.task, policy), f"warp({policy.warp})"
-    hoped = frozenset({FLIP, warp, *(f"shift({size})" for size in sizes)}) - found.harmful
-    wanted = _augmentation(plan, problem, found, hoped, policy)
-    texts = {
-        "flip": [FLIP] * any(wanted["flip"]),
-        "shift": [f"shift({size})" for size in sizes if 0 < size <= wanted["shift"][0]],
-        "warp": [warp] * ("warp" in wanted),
-    }
-    return (
-        frozenset(text for name in texts.keys() - problem.choices for text in texts[name]) - found.tolerated
+        return FinalAugmentation()
+    # Each network of a front would need its own comparison, so there nothing is tried that is not safe.
+    epochs = plan.expected_epochs or plan.final_epochs
+    tries_undecided = epochs >= policy.epochs_for_undecided and not problem.pareto
+    usable = found.tolerated | found.undecided if tries_undecided else found.tolerated
+    wanted, safe = (_augmentation(plan, problem, found, known, policy) for known in (usable, found.tolerated))
+    names = wanted.keys() - problem.choices
+    return FinalAugmentation(
+        {name: wanted[name][0] for name in names}, {name: max(safe.get(name, [0])) for name in names}
     )
 
 
-def without_unsafe_augmentation(network: Architecture, safe: Mapping[str, float] | None) -> Architecture:
-    """Returns the network with no augmentation that is stronger than `safe` allows."""
-    own = network.learning.chosen()
-    weaker = {name: limit for name, limit in (safe or {}).items() if own.get(name, 0) > limit}
-    return replace(network, learning=replace(network.learning, **weaker))  # type: ignore[arg-type]
+def needs_judging(plan: Plan, problem: Problem, found: Measurements, policy: Policy) -> bool:
+    """Says whether the finalists would get more augmentation, were all that is undecided known to be safe."""
+    if not problem.plans_augmentation:
+        return False
+    hoped = _augmentation(plan, problem, found, found.tolerated | found.undecided, policy)
+    safe = _augmentation(plan, problem, found, found.tolerated, policy)
+    return any(hoped[name][0] > safe.get(name, [0])[0] for name in hoped.keys() - problem.choices)
+
+
+def _with(network: Architecture, settings: Mapping[str, Any]) -> Architecture:
+    return replace(network, learning=replace(network.learning, **settings))
 
 
 def _augmentation(
@@ -86,7 +115,7 @@ def _augmentation(
     }
     # A warp pays on data so easy that it is soon learnt by heart, unless its objects are exactly aligned.
     is_easy = found.error < policy.easy_error and epochs >= policy.epochs_for_shifts[0]
-    if is_easy and any(sizes[2:3]) and f"warp({policy.warp})" in allowed:
+    if is_easy and any(sizes[2:3]) and warp_text(policy) in allowed:
         choices["warp"] = [policy.warp]
     cutout = round(policy.cutout * side)
     if cutout and (FLIP in allowed or any(sizes)) and epochs >= policy.epochs_for_cutout:

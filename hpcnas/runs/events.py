@@ -48,9 +48,9 @@ class Order:
     # Of a candidate:
     rung: int = 0
     continues: int | None = None  # the trial whose training it continues
+    search_trial: int | None = None  # the candidate that a full training or a probe came from
     # Of a full training:
     role: Role | None = None
-    search_trial: int | None = None
     turn_s: float | None = None  # its share of the time, if trainings take turns
 
 
@@ -89,6 +89,11 @@ class Trial(Order, Result):
     def score(self) -> float:
         """Its fitness, or 0 if it has none."""
         return self.fitness or 0.0
+
+    @property
+    def usual_step_s(self) -> float:
+        """The time of one of its steps. A trainer of the user's own may not time them."""
+        return self.step_s or self.train_s / max(self.steps, 1)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -144,7 +144,7 @@ class LiveRun(Run):
     def prune(self) -> None:
         """Deletes this run's weights and checkpoints, which only take up room once the winner is saved."""
         self.lock.check()
-        stem = rf"{re.escape(self.info.id)}(search|final|start)-\d+"
+        stem = rf"{re.escape(self.info.id)}(probe|search|final|start)-\d+"
         own = rf"\.?{stem}\.(safetensors|checkpoint)(\.\d+\.partial)?"
         for file in self._weights.glob("*"):
             if re.fullmatch(own, file.name):

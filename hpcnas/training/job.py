@@ -44,7 +44,7 @@ class TrainingJob(Job):
 
 @dataclass(frozen=True, kw_only=True)
 class ProbeJob(TrainingJob):
-    """Times a brief training, and tries augmentations on the trained network."""
+    """Times a training, and tries augmentations on the network. With no steps, on the one it starts from."""
 
     purpose = "probe"
     augmentations: tuple[str, ...] = ()  # as in "flip(1)"

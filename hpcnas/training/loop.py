@@ -133,6 +133,9 @@ class _Work:
         if isinstance(job, ScoringJob):
             with self.timing("validate_s"):
                 return self.scorer.test(load_file(job.weights))
+        if isinstance(job, ProbeJob) and job.start_from and not job.steps:
+            with self.timing("validate_s"):
+                return self.scorer.try_augmentations(load_file(job.start_from), job.augmentations)
         assert isinstance(job, TrainingJob)
         stretch = job.recipe.batch / self.recipe.batch
         outcome = self._fit_folds(
@@ -183,7 +186,7 @@ class _Work:
         is_full = isinstance(job, FullJob)
         with self.timing("validate_s"):
             if isinstance(job, ProbeJob):
-                outcome = self.scorer.try_augmentations(weights, val, job.augmentations)
+                outcome = self.scorer.try_augmentations(weights, job.augmentations)
             else:
                 outcome = self.scorer.validate(weights, val, self.data.leaked_val if is_full else None)
         steps = job.steps_before + position.step

@@ -7,6 +7,7 @@ import numpy as np
 
 from hpcnas.architecture import parse
 from hpcnas.data import Dataset
+from hpcnas.data.splits import MOST_VAL
 from hpcnas.training import inference, metrics
 from hpcnas.training.batches import Feed
 from hpcnas.training.failures import TrainingFailed
@@ -15,7 +16,8 @@ from hpcnas.training.learners import Arrays, Learner
 from hpcnas.training.recipes import Recipe
 from hpcnas.training.tolerance import judge
 
-_TOLERANCE_IMAGES = 1000
+_LEAST_JUDGED = 1000  # images
+_JUDGED_A_CLASS = 10
 
 
 @dataclass(frozen=True)
@@ -38,13 +40,20 @@ class Scorer:
         confusion = metrics.confusion(self.data.labels[test], logits)
         return replace(self._score(test, logits, self.data.leaked_test), confusion=confusion)
 
-    def try_augmentations(self, weights: Arrays, val: np.ndarray, augmentations: Sequence[str]) -> Outcome:
-        """Scores a sample of the validation images, and judges each augmentation on it."""
-        sample = self.data.sample(val, _TOLERANCE_IMAGES)
-        labels, plain = self.data.labels[sample], self._logits(weights, sample)
+    def try_augmentations(self, weights: Arrays, augmentations: Sequence[str]) -> Outcome:
+        """Scores a sample of the validation images, and judges each augmentation on it.
+
+        Training images make up for too few of them: augmented, they are new to the network too.
+        """
+        data = self.data
+        wanted = min(max(_LEAST_JUDGED, _JUDGED_A_CLASS * len(data.class_names)), MOST_VAL)
+        sample = data.sample(data.val, wanted)
+        extra = data.sample(data.train, wanted - len(sample)) if len(sample) < wanted else sample[:0]
+        held_out, sample = sample, np.concatenate([sample, extra])
+        labels, plain = data.labels[sample], self._logits(weights, held_out)
         judged = {text: judge(labels, plain, self._logits(weights, sample, text)) for text in augmentations}
         return replace(
-            self._score(sample, plain),
+            self._score(held_out, plain),
             tolerated=tuple(text for text in judged if judged[text] == "tolerated"),
             undecided=tuple(text for text in judged if judged[text] == "undecided"),
         )

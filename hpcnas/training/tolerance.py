@@ -13,24 +13,30 @@ _KEPT_IN_A_CLASS = 0.6
 _SIGMAS = 4
 _SIGMAS_APART = 3
 _WIDE_MARGIN = 2 * np.log(4)  # each of two classes is favoured four to one on its own images
+_MOST_ALIKE = 0.02  # of the pairs of classes, so none of up to ten classes
+_MOSTLY = 0.5  # of the probability that a class's images get
+_MOST_DOUBTFUL = 0.03  # of the images
 
 
 def judge(labels: np.ndarray, plain: np.ndarray, augmented: np.ndarray) -> Judgement:
-    """Compares the logits of some images with those of the same images augmented.
+    """Compares the logits of some held-out images with those of the same images augmented.
 
     An augmentation is harmful if the network clearly loses much of its lead over guessing, in all or in one
-    class. It is tolerated only if the network still tells every class from every other: a mirror image
-    may well turn one class into another that the network has not yet learnt to tell from it.
+    class. It is tolerated only if the network still tells the classes apart: a mirror image may well turn
+    one class into another that the network has not yet learnt to tell from it. For that second test,
+    `labels` and `augmented` may go on with further images.
     """
-    before, after = (_lead(labels, logits) for logits in (plain, augmented))
+    held_out = labels[: len(plain)]
+    before, after = (_lead(held_out, logits) for logits in (plain, augmented[: len(plain)]))
     kept = after.mean() >= _KEPT_IN_ALL * before.mean()
     lost = _KEPT_IN_A_CLASS * before - after
-    classes = (labels == label for label in np.unique(labels))
+    classes = (held_out == label for label in np.unique(held_out))
     if (not kept and _clearly_positive(before - after)) or any(
         _clearly_positive(before[own]) and _clearly_positive(lost[own]) for own in classes
     ):
         return "harmful"
-    return "tolerated" if kept and _tells_all_classes_apart(labels, augmented) else "undecided"
+    has_learnt = _clearly_positive(before, _SIGMAS_APART)
+    return "tolerated" if kept and has_learnt and _tells_classes_apart(labels, augmented) else "undecided"
 
 
 def _lead(labels: np.ndarray, logits: np.ndarray) -> np.ndarray:
@@ -39,20 +45,32 @@ def _lead(labels: np.ndarray, logits: np.ndarray) -> np.ndarray:
     return (chances - chances.mean(0))[np.arange(len(labels)), labels]
 
 
-def _clearly_positive(values: np.ndarray) -> bool:
-    return len(values) > _SIGMAS and bool(values.mean() > _SIGMAS * values.std(ddof=1) / len(values) ** 0.5)
+def _clearly_positive(values: np.ndarray, sigmas: float = _SIGMAS) -> bool:
+    return len(values) > sigmas and bool(values.mean() > sigmas * values.std(ddof=1) / len(values) ** 0.5)
 
 
-def _tells_all_classes_apart(labels: np.ndarray, logits: np.ndarray) -> bool:
-    """Says whether, for all classes a and b, logit a less logit b is clearly higher on a than on b."""
+def _tells_classes_apart(labels: np.ndarray, logits: np.ndarray) -> bool:
+    """Says whether, for classes a and b, logit a less logit b is clearly higher on images of a than of b.
+
+    Among many classes a few pairs are always alike. Those pass, unless many images lie in pairs that the
+    network confuses with each other alone, as it would two mirror images.
+    """
     counts = np.bincount(labels, minlength=logits.shape[1])
-    if counts.min() < 2:
+    present = np.flatnonzero(counts > 1)
+    if counts[present].sum() < (1 - _MOST_DOUBTFUL) * len(labels) or len(present) < 2:
         return False
-    margins = logits[np.arange(len(labels)), labels, None] - logits
-    by_class = [margins[labels == label] for label in range(len(counts))]
-    mean = np.array([own.mean(0) for own in by_class])
-    variance = np.array([own.var(0, ddof=1) / len(own) for own in by_class])
+    margins, chances = logits[np.arange(len(labels)), labels, None] - logits, softmax(logits)
+    members = [np.flatnonzero(labels == label) for label in present]
+    mean = np.array([margins[own].mean(0) for own in members])[:, present]
+    variance = np.array([margins[own].var(0, ddof=1) / len(own) for own in members])[:, present]
     gap, error = mean + mean.T, np.sqrt(variance + variance.T)
     # With a few images a class, only a wide gap can be seen at all.
-    apart = gap > np.where(gap > _WIDE_MARGIN, _SIGMAS_APART / 2, _SIGMAS_APART) * error
-    return bool((apart | np.eye(len(counts), dtype=bool)).all())
+    alike = gap <= np.where(gap > _WIDE_MARGIN, _SIGMAS_APART / 2, _SIGMAS_APART) * error
+    np.fill_diagonal(alike, False)
+    answers = np.array([chances[own].mean(0) for own in members])[:, present]
+    within_pair = answers + answers.diagonal()[:, None] > _MOSTLY
+    locked = (alike & within_pair & within_pair.T).any(1)
+    return bool(
+        alike.sum() <= _MOST_ALIKE * len(present) * (len(present) - 1)
+        and counts[present][locked].sum() <= _MOST_DOUBTFUL * len(labels)
+    )

@@ -6,8 +6,7 @@ from itertools import count, islice
 
 from hpcnas.architecture import Architecture, parse
 from hpcnas.planning.baseline import baseline_like
-from hpcnas.planning.plan import Plan
-from hpcnas.planning.regularisation import without_unsafe_augmentation
+from hpcnas.planning.regularisation import FinalAugmentation
 from hpcnas.runs.events import Entry, Trial
 from hpcnas.runs.history import History
 from hpcnas.runs.ranking import best_candidates_first, best_first
@@ -24,7 +23,7 @@ _BASELINE_SEEDS = 3
 @dataclass(frozen=True)
 class FinalistChooser:
     history: History
-    plan: Plan
+    augmentation: FinalAugmentation
     space: Space
     precision: Precision  # of a candidate's fitness
     seed: int
@@ -84,21 +83,24 @@ class FinalistChooser:
             *best_candidates_first(history.succeeded("search"), self.precision),
             *best_first(slow),
         ):
-            ranked.setdefault(trial.architecture, trial.trial)
-        ranked.setdefault(self.last_resort, None)
+            ranked.setdefault(self._augmented(trial.architecture), trial.trial)
+        ranked.setdefault(self._augmented(self.last_resort), None)
         finals = (history.finished("final").get(entry.trial) for entry in history.finalists)
         tried = {final.architecture: final.status for final in finals if final and final.status != "ok"}
         usable = (network for network in ranked if tried.get(network) != "diverged")
         return {network: ranked[network] for network in sorted(usable, key=tried.__contains__)}
 
+    def _augmented(self, network: str) -> str:
+        return str(self.augmentation.added_to(parse(network)))
+
     def _ablations(self, best: Entry) -> list[Entry]:
         """Returns the best finalist without any augmentation that might change labels, if it has some."""
-        plain = str(without_unsafe_augmentation(parse(best.architecture), self.plan.safe))
+        plain = str(self.augmentation.without_unsafe(parse(best.architecture)))
         return [replace(best, role="ablation", architecture=plain)] if plain != best.architecture else []
 
     def _baselines(self, best: Entry, parallel: int) -> list[Entry]:
         """Returns the baseline's entries. By default it learns as the search's first networks did."""
-        learning = self.space.canonical(Architecture(())).learning
+        learning = self.augmentation.added_to(self.space.canonical(Architecture(()))).learning
         network = None
         if self.named_baseline:
             named = parse(self.named_baseline)

@@ -12,9 +12,10 @@ from hpcnas.planning import estimates
 from hpcnas.planning.description import describe_plan
 from hpcnas.planning.inputs import Allocation, Measurements
 from hpcnas.planning.planner import make_plan
+from hpcnas.planning.regularisation import FLIP
 from hpcnas.workflow.loading import load_data
 from hpcnas.workflow.opening import open_run
-from hpcnas.workflow.probing import probe_and_plan
+from hpcnas.workflow.probing import probe
 from hpcnas.workflow.search import POLICY, pose_problem
 
 _GPU_START_S = 20.0  # to import JAX and probe; a guess
@@ -30,7 +31,7 @@ def preview(settings: Settings, gpu: str | None, launched: float) -> str:
     allocation = Allocation((1,) * workers if gpu or own_gpus else (workers,), settings.time, settings.trials)
     if speed:
         allocation = replace(allocation, spent_s=min(_GPU_START_S, (settings.time or 0) / 2))
-        plan = make_plan(problem, allocation, Measurements(speed), POLICY)
+        plan = make_plan(problem, allocation, Measurements(speed, undecided=frozenset({FLIP})), POLICY)
         device = str(gpu).upper()
         basis = (
             "This is an estimate: nothing was measured, and the speed follows from the card's peak rate. "
@@ -44,14 +45,10 @@ def preview(settings: Settings, gpu: str | None, launched: float) -> str:
             with open_run("search", scratch, data, pool, Display(quiet=True)) as opened:
                 opened.start_workers()
                 began_s, coordinator = opened.coordinator.now(), opened.coordinator
-                plan, found = probe_and_plan(
-                    coordinator,
-                    problem,
-                    lambda: replace(allocation, spent_s=coordinator.now() - began_s),
-                    POLICY,
-                )
+                found = probe(coordinator, problem, settings.time, POLICY)
                 allocation = replace(allocation, spent_s=coordinator.now() - began_s)
                 device = next(iter(coordinator.workers.values())).model
+        plan = make_plan(problem, allocation, found, POLICY)
         speed = found.speed or estimates.cautious_speed(problem.recipe.batch)
         basis = "The speed was measured on this machine, in a brief training."
     budget = [format_duration(settings.time)] if settings.time else []

@@ -18,7 +18,9 @@ from hpcnas.engine.search_phase import SearchPhase
 from hpcnas.errors import InputError
 from hpcnas.planning.description import describe_search
 from hpcnas.planning.inputs import Allocation, Problem
+from hpcnas.planning.planner import make_plan
 from hpcnas.planning.policy import Policy
+from hpcnas.planning.regularisation import final_augmentation
 from hpcnas.runs.events import Budget, Searched, WarmStart
 from hpcnas.runs.history import History
 from hpcnas.runs.info import read_info
@@ -27,9 +29,10 @@ from hpcnas.spaces import Limits, Space
 from hpcnas.training.job import CandidateJob, FullJob
 from hpcnas.workflow.final_round import train_finalists
 from hpcnas.workflow.finalists import FinalistChooser
+from hpcnas.workflow.judging import judge_with_fittest, judgements
 from hpcnas.workflow.loading import recipe_for
 from hpcnas.workflow.opening import OpenRun, open_run, task_of
-from hpcnas.workflow.probing import probe_and_plan
+from hpcnas.workflow.probing import probe
 from hpcnas.workflow.selection import conclude, revisit, validation_precision
 from hpcnas.workflow.warm_start import read_evaluations
 
@@ -89,12 +92,9 @@ def run_search(settings: Settings, data: Dataset, pool: Pool, display: Display) 
             ends_s = min(filter(None, (history.budget.time, settings.time)), default=None)
             _final_round(opened, settings, problem, fitting, ends_s)
         if _extends(settings, history):
-            plan, _ = probe_and_plan(
-                coordinator,
-                problem,
-                lambda: Allocation(coordinator.pools, settings.time, settings.trials, coordinator.now()),
-                POLICY,
-            )
+            found = probe(coordinator, problem, settings.time, POLICY)
+            allocation = Allocation(coordinator.pools, settings.time, settings.trials, coordinator.now())
+            plan = make_plan(problem, allocation, found, POLICY, history.plan)
             run.record(Budget(at_s=coordinator.now(), time=settings.time, trials=settings.trials, plan=plan))
         if not history.done:
             _search(opened, settings, problem)
@@ -150,9 +150,11 @@ def _final_round(
     plan = history.plan
     assert plan
     space = problem.space(plan.max_flops, plan.choices)
+    if not history.finalists:
+        judge_with_fittest(opened.coordinator, problem, plan, ends_s, POLICY)
     chooser = FinalistChooser(
         history,
-        plan,
+        final_augmentation(plan, problem, judgements(history, problem, POLICY), POLICY),
         space,
         validation_precision(opened.data, recipe.metric),
         settings.seed,

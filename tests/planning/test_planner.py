@@ -12,9 +12,9 @@ from hpcnas.planning.description import describe_plan
 from hpcnas.planning.final_round import FinalRound
 from hpcnas.planning.inputs import Allocation, Measurements, Problem
 from hpcnas.planning.plan import Plan
-from hpcnas.planning.planner import make_plan, starts_unsafe
+from hpcnas.planning.planner import make_plan
 from hpcnas.planning.policy import Policy
-from hpcnas.planning.regularisation import undecided, with_learning_choices
+from hpcnas.planning.regularisation import final_augmentation, needs_judging, with_learning_choices
 from hpcnas.spaces import SPACES, Limits
 from hpcnas.training.recipes import RECIPES
 
@@ -133,7 +133,7 @@ def learning(epochs, found, **problem):
 )
 def test_regularisation_grows_with_the_danger_of_overfitting(images, epochs, largest_shift, error, expected):
     tolerated = frozenset({"warp(0.15)", *(f"shift({size})" for size in (1, 2, 4) if size <= largest_shift)})
-    choices = learning(epochs, Measurements(None, error, tolerated, ALL - tolerated), images=images).choices
+    choices = learning(epochs, Measurements(None, error, tolerated), images=images).choices
     first = {name: values[0] for name, values in choices.items()}
     assert first == parse(expected + " lr(0.01) flip(0)").learning.chosen()
 
@@ -144,30 +144,33 @@ def test_short_trials_cannot_raise_the_rate_of_a_long_training(epochs, rates):
 
 
 @pytest.mark.parametrize(
-    ("epochs", "judged", "flips", "safe"),
+    ("epochs", "judged", "searched", "final", "safe"),
     [
-        (5, "tolerated", [0.5], None),
-        (5, "undecided", [0], None),
-        (5, "harmful", [0], None),
-        (30, "undecided", [0.5], {"flip": 0}),
-        (30, "harmful", [0], None),
-        (80, "harmful", [0, 0.5], {"flip": 0}),
+        (5, "tolerated", [0.5], 0.5, 0.5),
+        (5, "undecided", [0], 0, 0),
+        (5, "harmful", [0], 0, 0),
+        (30, "undecided", [0], 0.5, 0),
+        (30, "harmful", [0], 0, 0),
+        (80, "harmful", [0, 0.5], 0, 0),
     ],
 )
-def test_flipping_is_safe_or_left_out_or_put_to_the_test(epochs, judged, flips, safe):
+def test_flipping_is_safe_or_left_out_or_put_to_the_test(epochs, judged, searched, final, safe):
     flip = frozenset({"flip(1)"})
-    found = Measurements(
-        None, 0.5, ALL if judged == "tolerated" else ALL - flip, flip if judged == "harmful" else flip - flip
-    )
+    found = Measurements(None, 0.5, ALL if judged == "tolerated" else ALL - flip)
+    found = replace(found, undecided=flip) if judged == "undecided" else found
     plan = learning(epochs, found)
-    assert (plan.choices["flip"], plan.safe) == (flips, safe)
-    assert starts_unsafe(plan) == (judged == "undecided" and epochs > 5)
-    assert undecided(plan, COLOUR, found, POLICY) == (flip if judged == "undecided" else set())
+    augmentation = final_augmentation(plan, COLOUR, found, POLICY)
+    assert plan.choices["flip"] == searched
+    assert augmentation.added_to(parse("gap flip(0)")).learning.flip == final
+    assert augmentation.without_unsafe(parse("gap flip(0.5)")).learning.flip == safe
+    assert needs_judging(plan, COLOUR, found, POLICY) == (judged == "undecided")
 
 
 def test_what_the_user_chose_is_not_put_to_the_test():
-    plan = learning(30, Measurements(None, 0.5, ALL - {"flip(1)"}), choices={"flip": [0.5]})
-    assert plan.safe is None
+    problem, flip = replace(COLOUR, choices={"flip": [0.5]}), frozenset({"flip(1)"})
+    plan, found = Plan(None, 40, None, 30), Measurements(None, 0.5, ALL - flip, flip)
+    assert "flip" not in final_augmentation(plan, problem, found, POLICY).safe
+    assert not needs_judging(plan, problem, found, POLICY)
 
 
 @pytest.mark.parametrize("max_params", [None, 300_000])

@@ -50,3 +50,11 @@ def test_two_mirrored_classes_that_are_hardly_told_apart_are_never_vouched_for(g
     means = 6 * np.eye(4)
     means[:2, :2] = 6 + gap * np.eye(2)
     assert judge(labels, means[labels] + noise, means[[1, 0, 2, 3]][labels] + noise) == expected
+
+
+@pytest.mark.parametrize(("alike_pairs", "expected"), [(1, "tolerated"), (10, "undecided")])
+def test_among_many_classes_only_a_few_images_may_lie_in_pairs_that_are_alike(alike_pairs, expected):
+    labels, means = np.arange(2000) % 100, 8 * np.eye(100)
+    means[: 2 * alike_pairs, : 2 * alike_pairs] = np.kron(np.eye(alike_pairs), np.full((2, 2), 8))
+    logits = means[labels] + np.random.default_rng(0).normal(size=(2000, 100))
+    assert judge(labels, logits, logits) == expected

@@ -90,21 +90,23 @@ def undecided_about_flips(with_flips, without):
 )
 def test_undecided_augmentation_is_trained_with_and_without(search, budget, with_flips, without, flip):
     run = search(1, undecided_about_flips(with_flips, without), **budget)
-    probes = [probe.steps for probe in run.history.succeeded("probe")]
-    assert probes[-1] >= 90 and parse(saved(run)).learning.flip == flip
+    assert all("flip(0)" in trial.architecture for trial in run.history.succeeded("search"))
+    assert parse(saved(run)).learning.flip == flip
     finalist, ablation = (parse(final.architecture) for final in run.history.succeeded("final"))
     assert finalist.layers == ablation.layers and (finalist.learning.flip, ablation.learning.flip) == (0.5, 0)
     assert run.history.elapsed_s < 600 or "trials" in budget
 
 
-def test_a_longer_probe_that_decides_spares_the_second_training(search):
+def test_a_candidate_that_trains_on_and_decides_spares_the_second_training(search):
     def pretend(job):
-        judged = "tolerated" if getattr(job, "steps", 0) > 30 else "undecided"
-        return replace(modelled(job), **{judged: ("flip(1)",)})
+        outcome = modelled(job)
+        return replace(outcome, **{"tolerated" if outcome.steps > 100 else "undecided": ("flip(1)",)})
 
     run = search(1, pretend, trials=4, epochs=300)
-    assert [probe.steps for probe in run.history.succeeded("probe")] == [30, 90]
-    assert [entry.role for entry in run.history.finalists] == ["finalist"] and "flip(0.5)" in saved(run)
+    assert [probe.steps // 10 for probe in run.history.succeeded("probe")] == [3, 4, 12]
+    (entry,) = run.history.finalists
+    assert "flip(0.5)" in entry.architecture
+    assert not (run.path / "weights").exists()
 
 
 def test_a_failed_probe_leaves_the_time_planned(search):

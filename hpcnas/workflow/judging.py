@@ -1,0 +1,58 @@
+"""Finds out, after the search, whether augmentation that the probe could not judge keeps the labels."""
+
+from dataclasses import replace
+
+from hpcnas.engine.coordinator import Coordinator
+from hpcnas.engine.phase import Assignment, FixedJobs
+from hpcnas.planning.inputs import Measurements, Problem
+from hpcnas.planning.plan import Plan
+from hpcnas.planning.policy import Policy
+from hpcnas.planning.regularisation import first_tried, needs_judging, warp_text
+from hpcnas.runs.history import History
+from hpcnas.training.job import ProbeJob
+
+LATE_S = 30.0  # past its time, a probe is no longer awaited if another has succeeded
+
+
+def judgements(history: History, problem: Problem, policy: Policy) -> Measurements:
+    """Gathers what the run's probes have found out about augmentation."""
+    probes = sorted(history.succeeded("probe"), key=lambda probe: probe.trial)
+    if not probes:
+        return Measurements(undecided=frozenset({*first_tried(problem.task, policy), warp_text(policy)}))
+    tolerated = frozenset(text for probe in probes for text in probe.tolerated)
+    not_yet_tried = [warp_text(policy)] if probes[-1].search_trial is None else []
+    undecided = frozenset({*probes[-1].undecided, *not_yet_tried}) - tolerated
+    return Measurements(None, 1 - (probes[0].accuracy or 0), tolerated, undecided)
+
+
+def judge_with_fittest(
+    coordinator: Coordinator, problem: Problem, plan: Plan, time_s: float | None, policy: Policy
+) -> None:
+    """Lets the fittest candidate judge, and trains it on while it cannot and time allows."""
+    run, history, began_s = coordinator.run, coordinator.run.history, coordinator.now()
+    if not (judge := run.fittest_kept_candidate()):
+        return
+    final_steps = problem.recipe.steps(plan.expected_epochs or plan.final_epochs, problem.images)
+    weights, done, more = str(run.weights_of(judge.trial, "search")), judge.steps, 0
+    while needs_judging(plan, problem, found := judgements(history, problem, policy), policy):
+        number = history.next_number("probe")
+        job = ProbeJob(
+            judge.architecture,
+            replace(problem.recipe, folds=1),
+            more,
+            start_from=weights,
+            steps_before=done,
+            save_to=str(run.weights_of(number, "probe")) if more else None,
+            max_train_s=time_s and time_s * policy.judging_share,
+            augmentations=tuple(sorted(found.undecided)),
+        )
+        coordinator.carry_out(FixedJobs([Assignment(number, job, search_trial=judge.trial)], {}))
+        if history.finished("probe")[number].status != "ok":
+            return
+        weights, done = job.save_to or weights, done + more
+        more = done * (policy.judging_growth - 1)
+        is_late = (
+            time_s and coordinator.now() + more * judge.usual_step_s > began_s + policy.judging_share * time_s
+        )
+        if is_late or (done + more) * policy.judging_growth > final_steps:
+            return
