@@ -12,7 +12,7 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 from PIL import Image
 
-from hpcnas.data import arrays, image_files, resizing, survey
+from hpcnas.data import arrays, image_files, survey
 from hpcnas.data.options import DataOptions
 from hpcnas.data.pictures import Picture, UnreadableImage
 from hpcnas.data.preprocessing import Preprocessing
@@ -40,6 +40,12 @@ class Format1Preprocessing(Preprocessing):
     def to_json(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in ("height", "width", "channels", "value_range")}
 
+    @staticmethod
+    def from_json(content: dict[str, Any]) -> Preprocessing:
+        height, width, channels = (content[name] for name in ("height", "width", "channels"))
+        value_range = content.get("value_range")
+        return Format1Preprocessing(height, width, channels, value_range=value_range and tuple(value_range))
+
     def read_file(self, path: str | Path) -> np.ndarray:
         with image_files.open_file(path) as file:
             image = file.load_upright(self.shape[:2])
@@ -57,7 +63,7 @@ class Format1Preprocessing(Preprocessing):
 
     def _fit(self, pixels: np.ndarray) -> np.ndarray:
         picture = Picture(pixels, alpha=pixels.shape[2] in (2, 4))
-        return resizing.resize(picture.in_channels(self.channels).pixels, self)
+        return self.resize(picture.in_channels(self.channels).pixels)
 
     def _black_and_white(self, pixels: np.ndarray) -> tuple[float, float]:
         if (extent := _measure(pixels)) is None:

@@ -46,15 +46,7 @@ class Preprocessing:
 
     @staticmethod
     def from_json(content: dict[str, Any]) -> "Preprocessing":
-        """Reads what `to_json` wrote, in any format."""
-        if "dtype" not in content:
-            from hpcnas.data.format1 import Format1Preprocessing
-
-            value_range = content.get("value_range")
-            height, width, channels = (content[name] for name in ("height", "width", "channels"))
-            return Format1Preprocessing(
-                height, width, channels, value_range=value_range and tuple(value_range)
-            )
+        """Reads what `to_json` wrote."""
         if saved := content["training_range"]:
             trained_on = values.ValueRange(tuple(saved["low"]), tuple(saved["high"]), saved["dimmest"])
             content = content | {"training_range": trained_on}
@@ -69,8 +61,6 @@ class Preprocessing:
 
     def convert_picture(self, picture: "Picture") -> np.ndarray:
         """Returns a decoded file as [H, W, C]."""
-        from hpcnas.data import resizing
-
         kind, factor = picture.kind, self.file_factors.get(picture.kind, 1)
         picture = picture.in_channels(self.channels)
         if expected := self.training_range:
@@ -83,7 +73,13 @@ class Preprocessing:
                 problem = None
             if problem:
                 raise InputError(f"its {problem}. {_CURE}")
-        return resizing.resize(picture.pixels, self, picture.no_data, factor)
+        return self.resize(picture.pixels, picture.no_data, factor)
+
+    def resize(self, pixels: np.ndarray, no_data: float | None = None, factor: float = 1) -> np.ndarray:
+        """Brings pixels [h, w, C] to this size and type."""
+        from hpcnas.data import resizing
+
+        return resizing.resize(pixels, resizing.Target(*self.shape, self.dtype, self.pad), no_data, factor)
 
     def convert_arrays(self, array: ArrayLike) -> np.ndarray:
         """Returns a batch of images, or a single one, in any layout and size, as [n, H, W, C]."""
@@ -93,7 +89,6 @@ class Preprocessing:
 
     def convert_in_chunks(self, images: np.ndarray, channel_axis: str) -> Iterator[np.ndarray]:
         """Converts a batch of any length, a few megabytes at a time."""
-        from hpcnas.data import resizing
         from hpcnas.data.pictures import Picture
 
         images, done = arrays.channels_last(images, channel_axis), 0
@@ -107,7 +102,7 @@ class Preprocessing:
                 raise InputError(f"Image {done + index} is on another scale: its {problem}. {_CURE}")
             done += len(chunk)
             if chunk.shape[1:] != self.shape:
-                yield np.stack([resizing.resize(image, self) for image in chunk])
+                yield np.stack([self.resize(image) for image in chunk])
             elif chunk.dtype == self.dtype == "uint8":
                 yield chunk
             else:

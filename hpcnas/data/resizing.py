@@ -1,17 +1,30 @@
 """Resizes one image bilinearly at its full depth, without spreading missing data into its neighbours."""
 
+from typing import NamedTuple
+
 import numpy as np
 from PIL import Image
 
 from hpcnas.data import arrays, values
-from hpcnas.data.preprocessing import Preprocessing
 
 _COMMON_FILLERS = (-99999, -32768, -32767, -9999)
 
 
-def resize(
-    pixels: np.ndarray, target: Preprocessing, no_data: float | None = None, factor: float = 1
-) -> np.ndarray:
+class Target(NamedTuple):
+    """The size and type that images are brought to, and whether they are padded to keep their proportions."""
+
+    height: int
+    width: int
+    channels: int
+    dtype: str
+    pad: bool
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        return self.height, self.width, self.channels
+
+
+def resize(pixels: np.ndarray, target: Target, no_data: float | None = None, factor: float = 1) -> np.ndarray:
     """Brings pixels [h, w, C] to the target's size and type, and multiplies them by `factor`."""
     height, width = _fitted_size(pixels.shape[:2], target) if target.pad else target.shape[:2]
     if pixels.dtype == np.uint8:
@@ -35,7 +48,7 @@ def resize(
     return padded
 
 
-def _fitted_size(size: tuple[int, ...], target: Preprocessing) -> tuple[int, int]:
+def _fitted_size(size: tuple[int, ...], target: Target) -> tuple[int, int]:
     """Returns the largest size of the same proportions that fits, rounded as by Pillow's ImageOps.pad."""
     height, width = size
     if width * target.height > target.width * height:

@@ -11,6 +11,7 @@ import json
 import math
 from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -36,7 +37,7 @@ class About:
 
 def read_about(folder: Path) -> About:
     raw = json.loads((folder / "about.json").read_bytes())
-    preprocessing = Preprocessing.from_json(raw["preprocessing"])
+    preprocessing = read_preprocessing(raw["preprocessing"])
     return About(
         raw["name"], tuple(raw["class_names"]), preprocessing, tuple(raw["notes"]), raw["unreadable"]
     )
@@ -93,6 +94,15 @@ def write(folder: Path, name: str, contents: Contents, options: DataOptions) -> 
     _check_scales(images, records, preprocessing)
     origins.write(folder, parts, unreadable)
     duplicates.write(folder, images, records)
+
+
+def read_preprocessing(content: dict[str, Any]) -> Preprocessing:
+    """Reads a saved preprocessing of any format."""
+    if "dtype" in content:
+        return Preprocessing.from_json(content)
+    from hpcnas.data.format1 import Format1Preprocessing  # it brings in Pillow
+
+    return Format1Preprocessing.from_json(content)
 
 
 def _record_type(preprocessing: Preprocessing) -> np.dtype:

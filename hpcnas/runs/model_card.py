@@ -5,6 +5,7 @@ from typing import Any
 
 from hpcnas.data import Preprocessing
 from hpcnas.data.scaling import Scaling, Tails
+from hpcnas.data.store import read_preprocessing
 
 
 @dataclass(frozen=True)
@@ -28,7 +29,7 @@ class ModelCard:
         return cls(
             content["architecture"],
             content["class_names"],
-            Preprocessing.from_json(content["preprocessing"]),
+            read_preprocessing(content["preprocessing"]),
             Scaling(tuple(content["mean"]), tuple(content["std"]), tails),
             content.get("blocks", {}),
         )

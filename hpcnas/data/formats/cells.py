@@ -10,7 +10,7 @@ from pathlib import Path
 
 from hpcnas.data import limits
 from hpcnas.data.files import is_image
-from hpcnas.data.formats import columns
+from hpcnas.data.formats.headings import candidates
 from hpcnas.data.labels import clean
 from hpcnas.errors import InputError
 
@@ -109,7 +109,7 @@ def _find_header(text: list[str]) -> tuple[str, int, list[str]]:
     top = [(delimiter, index, cells) for delimiter, index, cells in top if len(cells) > 1 and any(cells)]
     headed = [(delimiter, index + 1, cells) for delimiter, index, cells in top if delimiter != " "]
     for found in headed:
-        if columns.candidates("file", found[2]) and columns.candidates("label", found[2]):
+        if candidates("file", found[2]) and candidates("label", found[2]):
             return found
 
     for delimiter, index, cells in top:
@@ -118,7 +118,7 @@ def _find_header(text: list[str]) -> tuple[str, int, list[str]]:
                 row for row in top if row[0] == delimiter and row[1] < index and len(row[2]) >= len(cells)
             ]
             # A line of units may lie between the headings and the data.
-            above = [row for row in above if columns.candidates("file", row[2])] or above
+            above = [row for row in above if candidates("file", row[2])] or above
             if above:
                 return delimiter, above[-1][1] + 1, above[-1][2]
             # Tiny ImageNet follows the class with a bounding box.
@@ -126,7 +126,7 @@ def _find_header(text: list[str]) -> tuple[str, int, list[str]]:
             if is_image(cells[0]) and (not any(cells[2:]) or box):
                 return delimiter, index, ["file", "label", *[""] * (len(cells) - 2)]
             return delimiter, index, ["file" if is_image(cell) else "" for cell in cells]
-    named = [found for found in headed if columns.candidates("file", found[2])]
+    named = [found for found in headed if candidates("file", found[2])]
     return next(iter(named or headed), (",", 0, []))
 
 

@@ -1,48 +1,18 @@
 """Tells which columns of a table hold the file, the label, the split and the group."""
 
-import re
 from collections.abc import Iterable
 from functools import lru_cache
-from typing import TYPE_CHECKING
 
 from hpcnas.data.contents import SPLIT_NAMES, examples
 from hpcnas.data.files import is_image
+from hpcnas.data.formats.cells import Cells
+from hpcnas.data.formats.headings import HEADINGS, candidates, letters
 from hpcnas.errors import InputError
 
-if TYPE_CHECKING:
-    from hpcnas.data.formats.cells import Cells
-
-# These often name the label, but are as often one more fact about images that are in class folders.
-_SOMETIMES_THE_LABEL = "species|breed|variety|cultivar|disease|emotion|grade|level|outcome"
-# Headings in lower case, less spaces and punctuation. For each role, an earlier pattern wins.
-_HEADINGS = {
-    "file": ("file", r"(image|img|file)+(name|path|id)?|path", "id|name", "fname|idcode|isicid"),
-    "label": (
-        "label",
-        r"(label|class|category|target)s?(name|id)?",
-        r"dx|diagnosis|classes|classification|groundtruth|truth|(true|class|finding)labels?",
-        _SOMETIMES_THE_LABEL,
-    ),
-    "split": ("split", "set|subset|partition"),
-    "group": (
-        "group",
-        r"(group|patient|subject)(id)?",
-        *(f"{unit}id" for unit in ("participant", "donor", "case", "specimen", "slide", "lesion")),
-    ),
-}
 _WORDS_FOR_NUMBERS = {"": 0.0, "false": 0.0, "true": 1.0}
 
 
-def candidates(role: str, headings: list[str]) -> list[int]:
-    """Returns the columns whose headings suit a role best."""
-    words = list(map(_letters, headings))
-    for pattern in _HEADINGS[role]:
-        if found := [index for index, word in enumerate(words) if re.fullmatch(pattern, word)]:
-            return found
-    return []
-
-
-def file_column(table: "Cells") -> int:
+def file_column(table: Cells) -> int:
     """Returns the column that names the images: by its heading, else by its cells, else the first."""
     with_images = [
         index for _, cells in table.lines[:1] for index, cell in enumerate(cells) if is_image(cell)
@@ -50,7 +20,7 @@ def file_column(table: "Cells") -> int:
     return [*_narrowed("file", table), *with_images, 0][0]
 
 
-def split_columns(table: "Cells") -> list[int]:
+def split_columns(table: Cells) -> list[int]:
     """Returns the columns that hold the split: by their heading, else by holding only names of splits."""
     if found := candidates("split", table.headings):
         return found
@@ -63,19 +33,15 @@ def split_columns(table: "Cells") -> list[int]:
     return found if len(found) == 1 else []  # several are the folds of a cross-validation
 
 
-def label_columns(table: "Cells") -> list[int]:
+def label_columns(table: Cells) -> list[int]:
     """Returns every column whose heading could mean the label."""
     return [index for index, heading in enumerate(table.headings) if candidates("label", [heading])]
 
 
-def surely_labels(heading: str) -> bool:
-    return not re.fullmatch(_SOMETIMES_THE_LABEL, _letters(heading))
-
-
-def roles(table: "Cells") -> dict[str, int]:
+def roles(table: Cells) -> dict[str, int]:
     """Returns the column of each role that the table has."""
     found = {"file": file_column(table)}
-    for role in _HEADINGS:
+    for role in HEADINGS:
         indices = split_columns(table) if role == "split" else _narrowed(role, table)
         if len(indices) > 1:
             names = " or ".join(f"'{table.headings[index]}'" for index in indices)
@@ -87,7 +53,7 @@ def roles(table: "Cells") -> dict[str, int]:
     return found
 
 
-def one_hot_columns(table: "Cells") -> list[int]:
+def one_hot_columns(table: Cells) -> list[int]:
     """Returns the columns of ones and zeros, if there are several and no other column is the label."""
     labels = candidates("label", table.headings)
     if not table.lines or not all(_is_binary(set(table.column(index))) for index in labels):
@@ -102,12 +68,12 @@ def one_hot_columns(table: "Cells") -> list[int]:
     if labels:  # a class may be called disease or target
         rows = zip(*map(table.column, found), strict=True)
         exactly_one = all(sum(_number(cell) == 1 for cell in row) == 1 for row in rows)
-        chosen = _letters(table.headings[labels[0]]) == "label"
+        chosen = letters(table.headings[labels[0]]) == "label"
         return found if exactly_one and len(found) > 2 and not chosen else []
     return found if len(found) > 1 else []
 
 
-def one_hot_labels(table: "Cells", indices: list[int]) -> list[str]:
+def one_hot_labels(table: Cells, indices: list[int]) -> list[str]:
     """Returns the heading of the column that has a one in each row, or nothing if none has."""
     labels = []
     for line, cells in table.lines:
@@ -127,7 +93,7 @@ def one_to_one(one: Iterable[str | None], other: Iterable[str | None]) -> bool:
     return len(pairs) == len({first for first, _ in pairs}) == len({second for _, second in pairs})
 
 
-def are_predictions(table: "Cells") -> bool:
+def are_predictions(table: Cells) -> bool:
     """Tells whether the predict command wrote a table, whose labels are then only a model's guesses."""
     words = [heading.lower() for heading in table.headings]
     if not {"file", "label", "confidence"} <= set(words):
@@ -137,12 +103,12 @@ def are_predictions(table: "Cells") -> bool:
     return shares <= {1} or any(share is not None and 0 < share < 1 for share in shares)
 
 
-def _narrowed(role: str, table: "Cells") -> list[int]:
+def _narrowed(role: str, table: Cells) -> list[int]:
     """Returns the candidates for a role, less an id that only repeats a file's name or a class's name."""
     found = candidates(role, table.headings)
     if len(found) == 2 and role in ("file", "label"):
         for number, name in (found, found[::-1]):
-            if not _letters(table.headings[number]).endswith("id"):
+            if not letters(table.headings[number]).endswith("id"):
                 continue
             ids, texts = table.column(number), table.column(name)
             if role == "file":
@@ -164,7 +130,3 @@ def _number(cell: str) -> float | None:
         return float(cell.replace(",", ".").removesuffix("%")) / (100 if cell.endswith("%") else 1)
     except ValueError:
         return _WORDS_FOR_NUMBERS.get(cell.lower())
-
-
-def _letters(heading: str) -> str:
-    return re.sub(r"[\W_]", "", heading.lower())

@@ -10,6 +10,7 @@ from hpcnas.data.files import Listing
 from hpcnas.data.formats import cells, columns, metadata, names, table
 from hpcnas.data.formats.cells import Cells
 from hpcnas.data.formats.class_folders import ClassFolders
+from hpcnas.data.formats.headings import surely_labels
 from hpcnas.data.formats.locating import Locator, loose_stem
 from hpcnas.data.formats.table import Row
 from hpcnas.data.labels import clean
@@ -153,7 +154,7 @@ def _refuse_other_labels(found: Cells, folders: list[str | None], top: Path) -> 
     labels = {found.headings[index]: table.values(found, index) for index in columns.label_columns(found)}
     if any(is_the_folder(column) for column in labels.values() if any(column)):
         return
-    rivals = [name for name, column in labels.items() if any(column) and columns.surely_labels(name)]
+    rivals = [name for name, column in labels.items() if any(column) and surely_labels(name)]
     classes = sorted({folder for folder in folders if folder})
     if one_hot := columns.one_hot_columns(found):
         hot = [table.values(found, index) for index in one_hot]

@@ -6,6 +6,7 @@ from hpcnas.data.contents import SPLIT_NAMES, SPLITS, Part, labelled_files
 from hpcnas.data.files import Listing
 from hpcnas.data.formats import columns, table
 from hpcnas.data.formats.cells import Cells
+from hpcnas.data.formats.headings import candidates
 
 
 def apply(
@@ -20,7 +21,7 @@ def apply(
     notes = []
     for found, files in tables:
         used = []
-        for index in columns.candidates("group", found.headings)[:1]:
+        for index in candidates("group", found.headings)[:1]:
             groups = _by_file(files, table.values(found, index), label_of)
             if _can_be_split(groups, label_of):
                 group_of |= groups
