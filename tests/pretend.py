@@ -22,7 +22,9 @@ def outcome_of(job, seconds=0.0):
     score += 0.4
     if job.save_to and score > getattr(job, "save_above", -1):
         write_atomically(Path(job.save_to), job.architecture.encode())
-    return Outcome("ok", score, score, 0.5, job.steps_before + job.steps, 1.0, train_s=max(seconds, 1e-3))
+    return Outcome(
+        "ok", score, score, 0.5, job.steps_before + job.steps, 1.0, train_s=max(float(seconds), 1e-3)
+    )
 
 
 class Trainer:
@@ -49,7 +51,8 @@ class Trainer:
             time.sleep(0.01)
             report(0.5)
         return replace(
-            outcome_of(job, self.told.get("seconds", 0)), validate_s=os.getpid() * self.told.get("pids", 0)
+            outcome_of(job, self.told.get("seconds", 0)),
+            validate_s=os.getpid() * float(self.told.get("pids", 0)),
         )
 
     def _fault(self, job):

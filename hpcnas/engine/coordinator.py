@@ -213,7 +213,7 @@ class Coordinator:
             return None
         # Between phases a worker waits for the other workers, not for rank 0.
         in_phase_s = self.run.history.running(purpose)[number].started_s - self._phase_began
-        waited_s = max(min(report.waited_s, in_phase_s), 0)
+        waited_s = max(min(report.waited_s, in_phase_s), 0.0)
         return Result(
             **vars(outcome), at_s=now, purpose=purpose, trial=number, finished_s=now, waited_s=waited_s
         )

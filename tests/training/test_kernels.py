@@ -137,7 +137,8 @@ def test_muon_equals_optax(shape, rank, batch_up_to):
     matrix = random.standard_normal((np.prod(shape[:-1]), rank), "f4") @ random.standard_normal(
         (rank, shape[-1]), "f4"
     )
-    stock = optax.contrib.scale_by_muon(beta=0, nesterov=False)
+    axes = optax.contrib.MuonDimensionNumbers()
+    stock = optax.contrib.scale_by_muon(beta=0, nesterov=False, weight_dimension_numbers=axes)
     with jax.default_matmul_precision("highest"):
         expected, _ = jax.jit(lambda matrix: stock.update(matrix, stock.init(matrix)))(matrix)
     found = orthogonalise({"x": matrix.reshape(shape)}, batch_up_to)["x"].reshape(matrix.shape)
