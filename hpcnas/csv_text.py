@@ -1,10 +1,10 @@
 """Writes CSV files in which users' text stays text, and gets that text back from them."""
 
 import csv
+import io
 import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from types import SimpleNamespace
 from typing import Any
 
 # What a spreadsheet would run. A signed number, such as the label -1, is no formula.
@@ -13,13 +13,12 @@ _FORMULA = re.compile(r"[=@\t\r]|[+-](?!\d+(\.\d+)?\Z)")
 
 def to_csv(rows: Iterable[Mapping[str, Any]], columns: Sequence[str], header: bool = True) -> bytes:
     """Returns the rows as UTF-8, with an apostrophe before any text that a spreadsheet would run."""
-    lines: list[str] = []
-    # Before Python 3.13, the writer quotes a carriage return only if its own lines end in one.
-    writer = csv.writer(SimpleNamespace(write=lines.append), lineterminator="\r\n")
+    text = io.StringIO()
+    writer = csv.writer(text, lineterminator="\n")
     if header:
         writer.writerow(map(_cell, columns))
     writer.writerows([_cell(row.get(column)) for column in columns] for row in rows)
-    return printable("".join(f"{line[:-2]}\n" for line in lines)).encode()
+    return printable(text.getvalue()).encode()
 
 
 def printable(text: str) -> str:

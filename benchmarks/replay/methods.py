@@ -9,7 +9,7 @@ from random import Random
 from benchmarks.replay.table import Grid, TableSpace, genome_of
 from hpcnas import strategies
 
-Search = Generator[str, float | None, None]
+Search = Generator[str, float | None]
 
 _space = lru_cache(1)(TableSpace)
 

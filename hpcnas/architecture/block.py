@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import MISSING, dataclass, fields, replace
 from itertools import product
 from random import Random
-from typing import Any, ClassVar, Literal, NamedTuple, Self, TypeVar, dataclass_transform, get_type_hints
+from typing import Any, ClassVar, Literal, NamedTuple, Self, dataclass_transform, get_type_hints
 
 from hpcnas.architecture.genes import LIST_NAMES, Gene, ValueLists, gene, nearest
 from hpcnas.architecture.geometry import Shape
@@ -17,10 +17,8 @@ Array = Any  # a JAX array: [batch, height, width, channels], or [batch, feature
 Module = Any  # a hpcnas.training.network.BlockModule
 Graph = Any  # a hpcnas.model.onnx_graph.OnnxGraph
 
-BLOCKS: dict[str, type["Block"]] = {}
+BLOCKS: dict[str, type[Block]] = {}
 WORD = r"[a-z_][a-z0-9_]*"
-
-Part = TypeVar("Part")
 
 
 class Footprint(NamedTuple):
@@ -128,11 +126,11 @@ class Block:
         """Whether these genes make the block do nothing, so that the default space leaves it out."""
         return False
 
-    def absorb(self, following: "Block") -> "Block | None":
+    def absorb(self, following: Block) -> Block | None:
         """Returns one block that does the work of this one and the next more cheaply, if there is one."""
         return None
 
-    def may_follow(self, before: Sequence["Block"], shape: Shape) -> bool:
+    def may_follow(self, before: Sequence[Block], shape: Shape) -> bool:
         """Tells whether the default space may put the block after these layers, which give this shape."""
         return True
 
@@ -156,7 +154,7 @@ class Block:
         """Lists the windows that it applies in turn, which tell a surrogate depth and receptive field."""
         return []
 
-    def walk(self) -> Iterator["Block"]:
+    def walk(self) -> Iterator[Block]:
         """Yields the block and all those inside it."""
         yield self
         for held in self._held().values():
@@ -174,11 +172,11 @@ class Block:
                 arguments.append(f"{name}={text}" if position or own.always_written else text)
         return f"{self.word}({','.join(arguments)})" if arguments else self.word
 
-    def _held(self) -> dict[str, "Block"]:
+    def _held(self) -> dict[str, Block]:
         return {name: value for name, value in vars(self).items() if isinstance(value, Block)}
 
 
-def redraw(part: Part, options: ValueLists, random: Random) -> Part:
+def redraw[Part](part: Part, options: ValueLists, random: Random) -> Part:
     """Returns a block or a `Learning` with one of its fields, of those that `options` names, drawn again."""
     names = [name for name in options if name in vars(part)]
     if not names:

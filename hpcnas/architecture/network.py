@@ -41,10 +41,10 @@ class Placed(NamedTuple):
 class Origin(NamedTuple):
     """Says how a mutation or a crossover made an architecture, so that weights can follow their layers."""
 
-    parent: "Architecture"
+    parent: Architecture
     sources: tuple[int | None, ...]  # for each layer, the parent's layer that it came from; None if it is new
 
-    def earlier(self) -> "Origin | None":
+    def earlier(self) -> Origin | None:
         """Returns the same relation to the parent's own parent, if it has one."""
         if not (before := self.parent.origin):
             return None
@@ -64,7 +64,7 @@ class Architecture:
 
     def child(
         self, layers: Iterable[tuple[int | None, Block]], learning: Learning | None = None
-    ) -> "Architecture":
+    ) -> Architecture:
         """Builds an architecture that remembers this one as its parent.
 
         Each layer comes with the place of the layer here that it was made from, or with None if it is new.

@@ -15,6 +15,7 @@ def layer_table(architecture: Architecture, task: Task) -> str:
     rows.append(("total", "", f"{total.params:,}", f"{total.flops:,}"))
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     lines = [
-        "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]).rstrip() for row in rows
+        "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:], strict=True)]).rstrip()
+        for row in rows
     ]
     return "\n".join(lines + [f"learning: {architecture.learning}"] * bool(architecture.learning.chosen()))

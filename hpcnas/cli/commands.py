@@ -16,7 +16,7 @@ Arguments = dict[str, Any]
 
 
 class Launch(NamedTuple):
-    pool: "Pool | None"  # the other ranks, under a launcher
+    pool: Pool | None  # the other ranks, under a launcher
     time: float
 
 

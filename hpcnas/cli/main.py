@@ -20,7 +20,7 @@ def main() -> int:
     signals.listen()  # before the slow imports, during which Slurm's warning would be fatal
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
 
-    def run_command(pool: "Pool | None") -> int:
+    def run_command(pool: Pool | None) -> int:
         with signals.deferred(False):
             from hpcnas.cli.arguments import read_arguments
             from hpcnas.cli.commands import Launch

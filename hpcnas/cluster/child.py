@@ -75,5 +75,5 @@ def _explain(error: Exception, placement: Placement) -> str:
 if __name__ == "__main__":
     try:
         main(Connection(int(sys.argv[1])))
-    except (EOFError, ConnectionError):  # the worker has gone
+    except EOFError, ConnectionError:  # the worker has gone
         os._exit(0)

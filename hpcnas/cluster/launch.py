@@ -26,7 +26,7 @@ def _launcher_rank() -> int:
     return next((int(os.environ[name]) for name in (*_RANKS, "SLURM_PROCID") if name in os.environ), 0)
 
 
-def run_on_rank_zero(main: "Callable[[Pool | None], int]", launched: float) -> int:
+def run_on_rank_zero(main: Callable[[Pool | None], int], launched: float) -> int:
     """Calls `main` on rank 0, with the other ranks as its pool or None without any. Gives the exit status.
 
     Only rank 0 reads arguments and files, so a mistake in them is reported once.

@@ -63,7 +63,7 @@ class Worker:
         try:
             while not self.retired and self.connection.poll():
                 reports += self._heard(self.connection.recv())
-        except (EOFError, OSError):
+        except EOFError, OSError:
             code = self._process.wait()
             self._kills += code == -signal.SIGKILL
             # That is how the kernel ends a process when memory runs out. Once, it may have been anything.

@@ -58,7 +58,7 @@ class DataSettings(_Group):
     train_size: Count | None = _setting("use only this many training images")
     split_seed: Seed = _setting("decides which images are held out", 0)
 
-    def data_options(self) -> "DataOptions":
+    def data_options(self) -> DataOptions:
         from hpcnas.data import DataOptions
 
         return DataOptions(
@@ -156,7 +156,7 @@ class Settings(
 ):
     """All the settings of a run. A function that needs one group names that group's class."""
 
-    def with_preset(self) -> "Settings":
+    def with_preset(self) -> Settings:
         """Returns the settings with the preset, or else the defaults, standing in for what was not chosen."""
         implied = dict.fromkeys(("space", "recipe"), self.preset or "default")
         implied["strategy"] = PRESETS.get(self.preset or "", DEFAULT_STRATEGY)

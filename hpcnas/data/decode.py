@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable, Iterator
 from functools import partial
-from typing import BinaryIO, NamedTuple, TypeVar
+from typing import BinaryIO, NamedTuple
 
 import numpy as np
 from tqdm import tqdm
@@ -19,8 +19,6 @@ from hpcnas.errors import InputError
 
 _PREVIEWED_FILES = 32
 _PREVIEW_FROM = 256  # files
-
-T = TypeVar("T")
 
 
 class Decoded(NamedTuple):
@@ -74,7 +72,7 @@ def decode_files(
     return in_parallel(partial(_read, preprocessing, excused), files, _bytes(preprocessing))
 
 
-def progress(items: Iterator[T], total: int, title: str) -> Iterator[T]:
+def progress[T](items: Iterator[T], total: int, title: str) -> Iterator[T]:
     """Shows a bar on standard error, if that is a terminal and the work takes a while."""
     return iter(tqdm(items, title, total, unit=" images", leave=False, disable=None, delay=0.5))
 
@@ -104,7 +102,9 @@ def _survey(files: list[str]) -> Survey:
     return surveyed
 
 
-def _noting_facts(found: Iterable[tuple[T, Facts | None]], files: list[str], surveyed: Survey) -> Iterator[T]:
+def _noting_facts[T](
+    found: Iterable[tuple[T, Facts | None]], files: list[str], surveyed: Survey
+) -> Iterator[T]:
     for (image, facts), file in zip(found, files, strict=True):
         if facts:
             surveyed.add(facts, file)

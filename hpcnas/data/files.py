@@ -138,6 +138,6 @@ def _json_object(file: Path) -> dict[str, Any]:
     """Returns an empty object unless the file exists and holds a JSON object."""
     try:
         content = json.loads(file.read_bytes()) if file.stat().st_size <= _MOST_JSON_BYTES else None
-    except (OSError, ValueError):
+    except OSError, ValueError:
         return {}
     return content if isinstance(content, dict) else {}

@@ -113,14 +113,12 @@ class ImageFile:
         return "jpegxr" if self._start.startswith(b"II\xbc") else None
 
     def _formats(self) -> tuple[str, ...]:
-        """Returns the formats that Pillow may try. Phones' formats need a new Pillow or a plugin."""
+        """Returns the formats that Pillow may try. HEIC needs a plugin."""
         if self._start[4:8] != b"ftyp":
             return (
                 (*_FORMATS, "TGA") if str(self.path).lower().endswith(".tga") else _FORMATS
             )  # it has no signature
         if b"avif" in self._start[8:32] or b"avis" in self._start[8:32]:
-            if ".avif" not in Image.registered_extensions():
-                raise UnreadableImage("AVIF files need a newer Pillow: pip install --upgrade pillow")
             return ("AVIF",)
         try:
             import pillow_heif
@@ -176,7 +174,7 @@ def open_file(path: str | Path) -> Iterator[ImageFile]:
         raise
     except InputError as error:
         raise UnreadableImage(f"Cannot read {path}: {error}") from error
-    except (UserError, MemoryError):  # neither a signal nor a lack of memory is the file's fault
+    except UserError, MemoryError:  # neither a signal nor a lack of memory is the file's fault
         raise
     except Image.DecompressionBombError as error:
         raise InputError(f"Pixels in {path}: over the limit of {limits.FILE_PIXELS:,}. {_CURE}") from error

@@ -51,7 +51,7 @@ class Pairs(NamedTuple):
     def spacing(self) -> Spacing:
         return Spacing(*self.spacings.T)
 
-    def where(self, mask: np.ndarray | slice) -> "Pairs":
+    def where(self, mask: np.ndarray | slice) -> Pairs:
         """Returns the pairs that a mask, a slice or some indices select."""
         return Pairs(*(column[mask] for column in self))
 

@@ -7,7 +7,6 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future
 from contextlib import AbstractContextManager, nullcontext
-from typing import TypeVar
 
 import loky
 
@@ -17,12 +16,11 @@ _MOST_PROCESSES = 16
 _LARGE_BYTES = 2**26
 _LARGE_AT_ONCE = 2
 
-T = TypeVar("T")
 
 _large_images: AbstractContextManager = nullcontext()  # in a pool's processes, a semaphore that they share
 
 
-def in_parallel(
+def in_parallel[T](
     work: Callable[[list[str]], Iterable[T]], files: list[str], result_bytes: int = 1
 ) -> Iterator[T]:
     """Yields the results in order, with only a few batches of them in memory.
@@ -53,7 +51,7 @@ def memory_for(size: int) -> AbstractContextManager:
     return _large_images if size > _LARGE_BYTES else nullcontext()
 
 
-def _results(work: Callable[[list[str]], Iterable[T]], batch: list[str]) -> list[T]:
+def _results[T](work: Callable[[list[str]], Iterable[T]], batch: list[str]) -> list[T]:
     return list(work(batch))
 
 

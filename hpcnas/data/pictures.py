@@ -30,7 +30,7 @@ class Picture:
     """The file's height and width, if it was decoded at a fraction of them."""
 
     @classmethod
-    def of_array(cls, pixels: np.ndarray) -> "Picture":
+    def of_array(cls, pixels: np.ndarray) -> Picture:
         """Wraps an array [H, W, C], whose second or fourth band may be transparency if it is 8-bit data."""
         if values.stored_type(pixels[None]) != "uint8":
             return cls(pixels)
@@ -69,7 +69,7 @@ class Picture:
         one_ink = (colours[:, visible] == colours[:, visible][:, :1]).all()  # the drawing is all in alpha
         return bool(mostly_opaque or one_ink or (alpha == alpha[0]).all())
 
-    def in_channels(self, channels: int) -> "Picture":
+    def in_channels(self, channels: int) -> Picture:
         """Drops further pages, blends transparency and converts between grey and colour, as far as needed."""
         pixels, no_data, bands = self.pixels, self.no_data, self.pixels.shape[2]
         if bands == channels:

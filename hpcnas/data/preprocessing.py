@@ -45,7 +45,7 @@ class Preprocessing:
         return asdict(self)
 
     @staticmethod
-    def from_json(content: dict[str, Any]) -> "Preprocessing":
+    def from_json(content: dict[str, Any]) -> Preprocessing:
         """Reads what `to_json` wrote."""
         if saved := content["training_range"]:
             trained_on = values.ValueRange(tuple(saved["low"]), tuple(saved["high"]), saved["dimmest"])
@@ -59,7 +59,7 @@ class Preprocessing:
         with image_files.open_file(path) as file:
             return self.convert_picture(file.decode(self.shape[:2]))
 
-    def convert_picture(self, picture: "Picture") -> np.ndarray:
+    def convert_picture(self, picture: Picture) -> np.ndarray:
         """Returns a decoded file as [H, W, C]."""
         kind, factor = picture.kind, self.file_factors.get(picture.kind, 1)
         picture = picture.in_channels(self.channels)

@@ -55,7 +55,7 @@ class Scaling:
             rows += [split_float64(np.array(self.mean, float)).imag, *np.transpose(self.tails)]
         return np.array(rows, np.float32)
 
-    def unstandardised(self) -> "Scaling":
+    def unstandardised(self) -> Scaling:
         """Returns the scale on which pixels run from 0 to 1, which one paper's recipe asks for."""
         if not self.tails:
             return Scaling((0.0,) * len(self.mean), (255.0,) * len(self.mean))
@@ -128,7 +128,7 @@ def fit(images: np.ndarray, records: np.ndarray, train: np.ndarray, preprocessin
     pixels, smoothed = _sample(images, train)
     if np.isnan(pixels).all():
         raise InputError("The training images hold only NaN, infinity or their no-data value.")
-    means, stds, tails, spans, limits = zip(*map(_fit_channel, pixels, smoothed), strict=True)
+    means, stds, tails, spans, limits = zip(*map(_fit_channel, pixels, smoothed, strict=True), strict=True)
     if min(stds) < values.FINEST:
         raise InputError(f"The pixels vary by only {min(stds):.1g}. Save them in a smaller unit.")
     scaling = Scaling(means, stds, tails)

@@ -134,7 +134,7 @@ class _Groups:
     stratum: np.ndarray  # [groups] the rarest class in the group, which is the hardest to share out
 
     @classmethod
-    def shuffled(cls, labels: np.ndarray, groups: np.ndarray, seed: int) -> "_Groups":
+    def shuffled(cls, labels: np.ndarray, groups: np.ndarray, seed: int) -> _Groups:
         number = (np.bincount(groups) > 0).cumsum()
         # Unlike default_rng, RandomState gives the same numbers in every version of NumPy.
         group = np.random.RandomState(seed).permutation(number[-1])[number[groups] - 1]

@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Callable, Hashable
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,8 +18,6 @@ DEFAULT_PIXELS = 96 * 96  # larger images are shrunk, since a search trains hund
 
 _WHITE = {"8-bit": 255, "integer": 65535, "float": 1}
 _STRAY = 0.1  # a smaller share of the files does not decide for the rest
-
-Key = TypeVar("Key", bound=Hashable)
 
 
 class Facts(NamedTuple):
@@ -51,7 +49,7 @@ class Survey:
         self.counts[facts] += count
         self.examples.setdefault(facts, name)
 
-    def tally(self, key: Callable[[Facts], Key]) -> Counter[Key]:
+    def tally[Key: Hashable](self, key: Callable[[Facts], Key]) -> Counter[Key]:
         tally: Counter[Key] = Counter()
         for facts, count in self.counts.items():
             tally[key(facts)] += count
@@ -64,7 +62,7 @@ class Survey:
         tally = self.tally(key)
         return float(np.quantile([*tally], share, weights=[*tally.values()], method="inverted_cdf"))
 
-    def where(self, holds: Callable[[Facts], bool]) -> "Survey":
+    def where(self, holds: Callable[[Facts], bool]) -> Survey:
         part = Survey()
         for facts in filter(holds, self.counts):
             part.add(facts, self.examples[facts], self.counts[facts])

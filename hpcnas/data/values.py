@@ -20,7 +20,7 @@ STORED_TYPES = ("uint8", "float32", "float64")
 
 def as_floats(pixels: np.ndarray, no_data: float | None = None) -> np.ndarray:
     """Copies pixels into floats that hold them exactly, with NaN for infinities and missing data."""
-    floats = pixels.astype(np.float32 if np.can_cast(pixels.dtype, np.float32) else np.float64)
+    floats: np.ndarray = pixels.astype(np.float32 if np.can_cast(pixels.dtype, np.float32) else np.float64)
     if pixels.dtype.kind == "f":
         floats[np.abs(floats) > MISSING_FROM] = np.nan
     if no_data is not None and abs(no_data) <= MISSING_FROM:
@@ -139,7 +139,7 @@ class ValueRange:
         standardised = peak <= 8 and negative.mean() > 0.1 and (negative & fractional).any()
         unit = peak <= 1.5 and top > 8 and _DIMMER * peak < self.dimmest
         faint = 200 * np.nanmax(sample) < top and 20 * peak < self.dimmest
-        return unit or faint or (standardised and min(self.low) > -0.01)
+        return bool(unit or faint or (standardised and min(self.low) > -0.01))
 
     def _bounds(self) -> tuple[np.ndarray, np.ndarray]:
         margin = _MARGIN * np.subtract(self.high, self.low)

@@ -68,7 +68,7 @@ class Model:
         none = np.empty((0, math.prod(self.architecture.place(self.task)[-1].input)), np.float32)
         return np.concatenate([none, *self._runner.features(self._pixels(images))])
 
-    def flax(self) -> tuple["Classifier", dict]:
+    def flax(self) -> tuple[Classifier, dict]:
         """Returns the network as a Flax module, and its variables.
 
         `module.apply(variables, images, training=False)` returns logits. The images are
@@ -92,7 +92,7 @@ class Model:
         write_onnx(Path(file).expanduser(), self.card, self._variables, self.weights)
 
     @cached_property
-    def _variables(self) -> "Variables":
+    def _variables(self) -> Variables:
         from hpcnas.training.variables import Variables
 
         variables = Variables(self.architecture, self.task)
@@ -101,7 +101,7 @@ class Model:
         return variables
 
     @cached_property
-    def _runner(self) -> "Runner":
+    def _runner(self) -> Runner:
         from hpcnas.model.runner import Runner
 
         return Runner(*self.flax(), self.task)

@@ -23,7 +23,7 @@ class FinalRound:
     policy: Policy
 
     @classmethod
-    def on(cls, pools: Sequence[int], needed: int, batch: int, policy: Policy) -> "FinalRound":
+    def on(cls, pools: Sequence[int], needed: int, batch: int, policy: Policy) -> FinalRound:
         """Makes the largest groups that let the needed trainings run at once and leave few devices idle."""
         for size in range(min(policy.most_in_a_group, batch // policy.least_slice), 1, -1):
             groups = sum(pool // size for pool in pools)

@@ -79,7 +79,7 @@ class Trial(Order, Result):
     """A finished trial, with everything that its dispatch and its result say."""
 
     @classmethod
-    def of(cls, dispatch: Dispatch, result: Result) -> "Trial":
+    def of(cls, dispatch: Dispatch, result: Result) -> Trial:
         """Joins the two events. Copying their fields is three times as fast as calling the constructor."""
         trial = object.__new__(cls)
         vars(trial).update(vars(dispatch), **vars(result))

@@ -14,7 +14,7 @@ def read_versioned(path: Path) -> dict[str, Any]:
     try:
         content = json.loads(path.read_bytes())
         version = int(content["format"])
-    except (ValueError, KeyError, TypeError):
+    except ValueError, KeyError, TypeError:
         raise InputError(f"{path} is damaged, or was not written by hpcnas") from None
     if version > FORMAT:
         raise InputError(f"{path} has format {version}, and this hpcnas reads up to {FORMAT}: upgrade it")

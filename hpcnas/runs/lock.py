@@ -20,7 +20,7 @@ class RunLock:
         """Raises if the folder has been removed or replaced, since another job may own that path by now."""
         try:
             held = os.path.samestat(self._identity, self._file.stat())
-        except (FileNotFoundError, NotADirectoryError):
+        except FileNotFoundError, NotADirectoryError:
             held = False
         if not held:
             raise UserError(

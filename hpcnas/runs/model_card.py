@@ -23,7 +23,7 @@ class ModelCard:
         return content | content.pop("scaling")
 
     @classmethod
-    def from_json(cls, content: dict[str, Any]) -> "ModelCard":
+    def from_json(cls, content: dict[str, Any]) -> ModelCard:
         """Reads the content of a model.json of any format."""
         tails = tuple(Tails(*tail) for tail in content.get("tails") or ()) or None
         return cls(

@@ -77,7 +77,7 @@ def _read(folder: Path) -> Manifest:
         return dict(json.loads((folder / MANIFEST).read_bytes())["files"])
     except FileNotFoundError:
         return {}
-    except (ValueError, KeyError, TypeError):
+    except ValueError, KeyError, TypeError:
         raise InputError(f"{folder / MANIFEST} is damaged: delete it") from None
 
 

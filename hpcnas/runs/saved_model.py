@@ -14,7 +14,7 @@ WEIGHTS = "weights.safetensors"
 TRAINED_ON = "trained-on.bin"  # recognises its training images, so that fine-tuning never tests on them
 
 
-def files(card: "ModelCard", weights: bytes, trained_on: bytes) -> dict[str, bytes]:
+def files(card: ModelCard, weights: bytes, trained_on: bytes) -> dict[str, bytes]:
     """Returns a model's files by name. The card is last, since it marks the model as complete."""
     return {WEIGHTS: weights, TRAINED_ON: trained_on, CARD: versioned(card.to_json())}
 
@@ -24,7 +24,7 @@ def find(folder: Path) -> Path:
     return folder / "best" if (folder / "best" / CARD).is_file() else folder
 
 
-def read_card(folder: Path) -> "ModelCard":
+def read_card(folder: Path) -> ModelCard:
     from hpcnas.runs.model_card import ModelCard  # it brings in NumPy, which the status command does without
 
     if not (folder / CARD).is_file():

@@ -18,7 +18,6 @@ _YNNPACK_TAKES = "xla_cpu_experimental_ynn_fusion_type"
 _CPU_OPTIONS = {
     # Less time in the compiler, for loops that are as fast; higher levels turn masks into slow branches.
     "xla_backend_optimization_level": 1,
-    "xla_cpu_use_fusion_emitters": False,
     "xla_llvm_disable_expensive_passes": True,
     # Convolutions stay with Eigen, whose kernel gradient is twice as fast as YNNPACK's.
     _YNNPACK_TAKES: "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT,LIBRARY_FUSION_TYPE_REDUCE",
@@ -36,7 +35,7 @@ class Backend:
     resident_bytes: int = 0  # images up to this size are copied to the device once, others batch by batch
     options: tuple[tuple[str, Any], ...] = ()
 
-    def for_dense_layers(self) -> "Backend":
+    def for_dense_layers(self) -> Backend:
         """Leaves matrix products to Eigen, which beats YNNPACK on long sums."""
         swapped = {_YNNPACK_TAKES: "LIBRARY_FUSION_TYPE_REDUCE"}
         return replace(self, options=tuple((name, swapped.get(name, value)) for name, value in self.options))

@@ -109,7 +109,7 @@ def _augment(images: Array, indices: Any, plan: Array, finish: Callable, backend
     return batch.transpose(["NHWC".index(axis) for axis in backend.layout])
 
 
-def _bilinear(pixels_at: Callable[[Array, Array], Array], rows: Array, columns: Array) -> Array:
+def _bilinear(pixels_at: Callable[[Array, Array], Array], rows: Any, columns: Any) -> Array:
     top, left = jnp.floor(rows).astype(int), jnp.floor(columns).astype(int)
     down, across = (rows - top)[..., None], (columns - left)[..., None]
     upper, lower = (

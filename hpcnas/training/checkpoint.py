@@ -41,7 +41,7 @@ def restore(path: Path, learner: Learner, batch: int) -> Position:
         arrays = load_file(path)
         position = Position(**json.loads(arrays.pop("position").tobytes()))
         leaves = [arrays[str(place)] for place in range(len(arrays))]
-    except (FileNotFoundError, SafetensorError, KeyError, ValueError):
+    except FileNotFoundError, SafetensorError, KeyError, ValueError:
         return Position(batch=batch)
     if [leaf.shape for leaf in leaves] != [leaf.shape for leaf in own]:
         return Position(batch=batch)

@@ -24,7 +24,7 @@ class Precision(NamedTuple):
     images: float  # as many as would give plain accuracy the same variance
 
     @classmethod
-    def of(cls, metric: Metric, class_counts: Iterable[int]) -> "Precision":
+    def of(cls, metric: Metric, class_counts: Iterable[int]) -> Precision:
         """Takes each class's count of images. A mean over classes is as imprecise as its rare ones."""
         counts = [int(count) for count in class_counts if count]
         if metric == "accuracy" or not counts:

@@ -84,7 +84,7 @@ class BlockModule(nn.Module):
         return y.astype(x.dtype)
 
     @nn.nowrap
-    def child(self, block: Block, name: str) -> "BlockModule":
+    def child(self, block: Block, name: str) -> BlockModule:
         """Returns the module of a block within this one. Calling it several times shares its weights."""
         return BlockModule(block, self.kernels, name=name)
 

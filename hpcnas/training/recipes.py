@@ -36,7 +36,7 @@ class Recipe:
     val_size: int | None = None
     train_on_val: bool = False  # the train command then uses the validation images too
 
-    def overridden(self, learning: Learning) -> "Recipe":
+    def overridden(self, learning: Learning) -> Recipe:
         return replace(self, **learning.chosen())
 
     def steps(self, epochs: float, images: int) -> int:

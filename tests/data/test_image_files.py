@@ -203,8 +203,6 @@ def test_a_missing_library_is_named(tmp_path, class_folders, monkeypatch):
 def test_phone_formats(tmp_path, save, suffix):
     if suffix == "heic":
         pytest.importorskip("pillow_heif").register_heif_opener()
-    elif ".avif" not in Image.registered_extensions():
-        pytest.skip("this Pillow has no AVIF")
     image = np.full((16, 16, 3), (200, 100, 30), np.uint8)
     assert_allclose(Preprocessing(16, 16, 3).read_file(save(tmp_path / f"a.{suffix}", image)), image, atol=4)
 

@@ -42,11 +42,11 @@ class _Folder:
 
     path: Path
     name: str
-    children: dict[str, "_Folder"] = field(default_factory=dict)
+    children: dict[str, _Folder] = field(default_factory=dict)
     split: str | None = None
     label: str | None = None
 
-    def descendants(self) -> Iterator["_Folder"]:
+    def descendants(self) -> Iterator[_Folder]:
         for child in self.children.values():
             yield child
             yield from child.descendants()

@@ -48,7 +48,7 @@ def start_of(path: Path) -> Cells | None:
     """Returns the first lines of a file, or None if it is no table with rows."""
     try:
         start = cells.read(path, only_start=True)
-    except (OSError, InputError):
+    except OSError, InputError:
         return None
     return start if start.headings and start.lines else None
 

@@ -197,7 +197,7 @@ def _looks_like_a_mask(file: str) -> bool:
             return False
         with warnings.catch_warnings(action="ignore"), Image.open(file, formats=_MASK_FORMATS) as image:
             small = image.resize((64, 64), Image.Resampling.NEAREST)
-    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError):
+    except OSError, ValueError, SyntaxError, Image.DecompressionBombError:
         return False
     pixels = np.asarray(small).reshape(64 * 64, -1)
     if len(np.unique(pixels, axis=0)) <= _MOST_MASK_COLOURS:

@@ -56,7 +56,7 @@ class Agent(Strategy):
         return max(self._least_epsilon, 1 - 10 * self._results // self._explore / 10)
 
     @cached_property
-    def _learner(self) -> "ValueLearner":
+    def _learner(self) -> ValueLearner:
         """JAX is loaded only once there is something to learn."""
         from hpcnas.strategies.q_learning.learner import ValueLearner
 

@@ -37,11 +37,11 @@ class Update(ABC):
         return padded(episodes, self.length, self.actions.extra_features)
 
     @abstractmethod
-    def rehearse(self, learner: "ValueLearner") -> None:
+    def rehearse(self, learner: ValueLearner) -> None:
         """Compiles what `train` will call, on empty episodes, which teach nothing."""
 
     @abstractmethod
-    def train(self, learner: "ValueLearner", fresh: int, iterations: int) -> None:
+    def train(self, learner: ValueLearner, fresh: int, iterations: int) -> None:
         """`fresh` results have just joined the buffer."""
 
 
@@ -57,10 +57,10 @@ class ReplayUpdate(Update):
     explore = 40
     iterations_per_result = 4
 
-    def rehearse(self, learner: "ValueLearner") -> None:
+    def rehearse(self, learner: ValueLearner) -> None:
         learner.fit(self.rows([[]] * _BATCH), np.zeros((_BATCH, self.length)))
 
-    def train(self, learner: "ValueLearner", fresh: int, iterations: int) -> None:
+    def train(self, learner: ValueLearner, fresh: int, iterations: int) -> None:
         rewards = _stretched(np.array([result.fitness or 0.0 for result in self.buffer]))
         discounts = self.rule.discount ** np.arange(self.length)[::-1]
         best, everything = np.argsort(-rewards, kind="stable")[:_BEST].tolist(), range(len(rewards))
@@ -84,15 +84,15 @@ class PaperUpdate(Update):
     explore = 100
     iterations_per_result = 1
 
-    def rehearse(self, learner: "ValueLearner") -> None:
+    def rehearse(self, learner: ValueLearner) -> None:
         learner.score(learner.after(rows := self.rows([[]])))
         learner.fit(rows, np.zeros((1, 1), np.float32))
 
-    def train(self, learner: "ValueLearner", fresh: int, iterations: int) -> None:
+    def train(self, learner: ValueLearner, fresh: int, iterations: int) -> None:
         for evaluation in list(self.buffer)[-iterations:]:
             self._walk(learner, evaluation)
 
-    def _walk(self, learner: "ValueLearner", evaluation: Evaluation) -> None:
+    def _walk(self, learner: ValueLearner, evaluation: Evaluation) -> None:
         episode, state = self.actions.of(evaluation.architecture), self.actions.start
         for taken, action in enumerate(episode, 1):
             if (following := self.actions.after(state, action)) is None:

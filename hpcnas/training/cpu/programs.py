@@ -54,7 +54,7 @@ class _Differentiated(Program):
         # Much of what the pullback saves is an input or an output, which XLA would copy to return it again.
         # So the program returns only the rest, and `forward` picks each from `inputs + results`.
         given, results = traced.jaxpr.invars, traced.jaxpr.outvars
-        places = {value: place for place, value in enumerate([*given, *results[: len(outputs)]])}
+        places: dict[object, int] = {value: at for at, value in enumerate([*given, *results[: len(outputs)]])}
         returned, self._saved_places = list(range(len(outputs))), []
         for place, value in enumerate(results[len(outputs) :], len(outputs)):
             symbol = value if isinstance(value, Var) else object()
