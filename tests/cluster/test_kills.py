@@ -41,6 +41,10 @@ def lines_of(path):
     return path.read_bytes().count(b"\n") if path.exists() else 0
 
 
+def ends_with_done(record):
+    return b'"done"' in record.read_bytes().rstrip().rpartition(b"\n")[2]
+
+
 @pytest.mark.parametrize(("seed", "strategy"), list(enumerate(RUNS)))
 def test_no_reported_result_is_lost_or_doubled(seed, strategy, stripes, tmp_path):
     random, kills, due = Random(seed), Counter(), -(-KILLS // len(RUNS))
@@ -49,7 +53,7 @@ def test_no_reported_result_is_lost_or_doubled(seed, strategy, stripes, tmp_path
     trials = 0
     while kills.total() < due:
         # Small extensions keep the final round and the closing writes within reach of the kills.
-        if not record.exists() or b'"done"' in record.read_bytes()[-200:]:
+        if not record.exists() or ends_with_done(record):
             trials += 8
         words = "--data", stripes, "--strategy", strategy, "--trials", trials, "--out", out
         job = start(*words, ranks=random.randint(2, 4), pretend={"seconds": 0.1}, env={"MARK": str(out)})
@@ -73,7 +77,7 @@ def test_no_reported_result_is_lost_or_doubled(seed, strategy, stripes, tmp_path
         if (out / "trials.csv").exists():
             for row in rows(out / "trials.csv"):
                 assert reported.setdefault(row["trial"], row) == row
-        if record.exists() and random.random() < 0.3 and b'"done"' not in record.read_bytes()[-200:]:
+        if record.exists() and random.random() < 0.3 and not ends_with_done(record):
             with record.open("ab") as file:
                 file.write(
                     b'{"event":"result","at_s":9,"purpose":"search","trial":0,"status":"ok"}'[

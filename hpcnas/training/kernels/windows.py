@@ -1,7 +1,7 @@
 """Slices and linear maps along one side of a feature map."""
 
 import math
-from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -32,7 +32,7 @@ def along(matrix: np.ndarray, x: Array, axis: int) -> Array:
         stretches = x.shape[axis] // matrix.shape[1]
         if (count := math.prod(before) * stretches) > 1:
             # A broadcast is a loop to compile, which is worth avoiding only while the copies are few.
-            tile: Callable = np.tile if count * matrix.size <= _MOST_COPIED else jnp.tile
+            tile: Any = np.tile if count * matrix.size <= _MOST_COPIED else jnp.tile
             stack = tile(matrix, (count, 1, 1))
             rows = lax.reshape(x, (count, matrix.shape[1], math.prod(after)))
             y = lax.dot_general(stack, rows, (([2], [1]), ([0], [0])))
