@@ -15,16 +15,27 @@ from hpcnas.runs.model_card import ModelCard
 from hpcnas.training.variables import Variables
 
 _MOST_BYTES = 2_000_000_000  # a protocol buffer holds 2 GiB
+_PRODUCER = "hpcnas"
+_HEADER_BYTES = 16  # only the version of the format comes before the producer's name
 
 
 def write_onnx(path: Path, card: ModelCard, variables: Variables, weights: dict[str, np.ndarray]) -> None:
-    """Writes exactly the file that the user named, and no other."""
+    """Writes the file that the user named. It may replace an earlier export, but no other file."""
     if path.is_dir() or path.suffix.lower() != ".onnx":  # a slip must not overwrite the weights
         raise InputError(f"cannot export to {path}: give a file name that ends in .onnx")
     try:
+        if path.exists() and not _may_replace(path):
+            raise InputError(f"{path} would be overwritten, and hpcnas did not write it: choose another name")
         write_atomically(path, to_onnx(card, variables, weights).SerializeToString())
     except OSError as error:
         raise InputError(f"cannot write {path}: {error.strerror}") from None
+
+
+def _may_replace(path: Path) -> bool:
+    """Says whether a file is empty, or begins as an ONNX file whose producer is hpcnas does."""
+    with path.open("rb") as file:
+        start = file.read(_HEADER_BYTES)
+    return not start or ModelProto(producer_name=_PRODUCER).SerializeToString() in start
 
 
 def to_onnx(card: ModelCard, variables: Variables, weights: dict[str, np.ndarray]) -> ModelProto:
@@ -53,7 +64,7 @@ def _package(graph: OnnxGraph, card: ModelCard) -> ModelProto:
             start.nodes + graph.nodes, "hpcnas", [start.images], outputs, start.constants + graph.constants
         ),
         opset_imports=[helper.make_opsetid("", OPSET)],
-        producer_name="hpcnas",
+        producer_name=_PRODUCER,
         producer_version=__version__,
         doc_string=f"{start.usage} Output `probabilities`: in the order of the metadata's `class_names`.",
     )

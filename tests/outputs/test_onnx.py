@@ -40,3 +40,16 @@ def test_a_slip_cannot_overwrite_the_weights(saved):
     folder = saved("gap")
     with pytest.raises(hpcnas.InputError, match=r"ends in \.onnx"):
         hpcnas.load(folder).export_onnx(folder / "best" / "weights.safetensors")
+
+
+def test_an_export_replaces_only_an_earlier_export(saved, tmp_path):
+    model, file = hpcnas.load(saved("gap")), tmp_path / "mine.onnx"
+    file.touch()
+    model.export_onnx(file)
+    model.export_onnx(file)
+    theirs = onnx.load(file)
+    theirs.producer_name = "onnx.quantize"
+    onnx.save(theirs, file)
+    with pytest.raises(hpcnas.InputError, match="hpcnas did not write it"):
+        model.export_onnx(file)
+    assert onnx.load(file) == theirs
