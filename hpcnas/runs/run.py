@@ -15,6 +15,7 @@ from hpcnas.runs.info import RunInfo, read_info
 from hpcnas.runs.lock import RunLock
 from hpcnas.runs.ranking import best_first
 
+FOLDERS = ("best", "figures", "front", "weights")  # that a run makes in its own
 _JOURNAL = "journal.jsonl"
 _FIGURES = ("progress", "pareto", "architecture", "learning-curve", "confusion", "timeline")
 _FORMAT_1_FILES = (
@@ -81,7 +82,8 @@ def check_room_for_run(path: Path) -> None:
     """Refuses a folder in which the user has a file under a name that the run needs."""
     if read_info(path):
         return
-    if taken := ownership.never_written(path, [_JOURNAL, *_FILES]):
+    not_folders = [name for name in FOLDERS if not (path / name).is_dir()]
+    if taken := ownership.never_written(path, [_JOURNAL, *_FILES, *not_folders]):
         raise InputError(
             f"{path} is not a run's folder, and its {taken[0]} would be overwritten: choose another --out"
         )

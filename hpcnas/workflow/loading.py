@@ -10,6 +10,7 @@ from hpcnas.data import DataOptions, Dataset
 from hpcnas.data.files import is_image, walk
 from hpcnas.errors import InputError
 from hpcnas.runs.info import read_info
+from hpcnas.runs.run import FOLDERS
 from hpcnas.training.metric_names import default_metric
 from hpcnas.training.recipes import Recipe
 
@@ -39,13 +40,13 @@ def recipe_for(settings: TrainingSettings, dataset: Dataset) -> Recipe:
 
 
 def check_out_is_not_data(out: Path, source: str) -> None:
-    """Refuses to make a run of the data's own folder, or of one of its folders of images."""
+    """Refuses a new run that would write into the data's own folder, or into one of its folders of images."""
     path = Path(source).expanduser().resolve()
     if not path.exists() or not out.is_dir() or read_info(out):
         return
     out, is_table = out.resolve(), path.suffix.lower() in (".csv", ".tsv")
-    is_inside = (path.parent if is_table else path) in out.parents and any(map(is_image, walk(out)))
-    if out == path or is_inside:
+    is_inside = out.is_relative_to(path.parent if is_table else path) and any(map(is_image, walk(out)))
+    if is_inside or path in (out, *(out / name for name in FOLDERS)):
         raise InputError(
             f"--out {out} holds the data, which results must not mix with: choose another folder"
         )

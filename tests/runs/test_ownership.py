@@ -105,12 +105,36 @@ def test_a_report_elsewhere_replaces_its_own_files_and_refuses_the_users(search,
     assert (paper / "figures/mine.pdf").read_text() == "my figures/mine.pdf"
 
 
-@pytest.mark.parametrize("out", [".", "a", "a/.."])
-def test_the_datas_own_folders_cannot_hold_a_run(search, tmp_path, out):
-    data = tmp_path / "photos"
+def write_photos(data):
     for number, image in enumerate(np.random.default_rng(0).integers(0, 256, (20, 8, 8), np.uint8)):
         (data / "ab"[number % 2]).mkdir(parents=True, exist_ok=True)
         Image.fromarray(image).save(data / "ab"[number % 2] / f"{number}.png")
+    return data
+
+
+def test_a_run_cannot_share_a_folder_with_a_table_and_its_images(search, tmp_path):
+    data = write_photos(tmp_path / "photos")
+    lines = [f"{file.relative_to(data)},{file.parent.name}" for file in data.rglob("*.png")]
+    (data / "labels.csv").write_text("\n".join(["file,label", *lines]))
+    with pytest.raises(InputError, match="holds the data"):
+        search(data=str(data / "labels.csv"), out=str(data), trials=1)
+
+
+def test_the_data_cannot_be_a_folder_that_the_run_writes_to(search, tmp_path):
+    with pytest.raises(InputError, match="holds the data"):
+        search(data=str(write_photos(tmp_path / "figures")), out=str(tmp_path), trials=1)
+
+
+@pytest.mark.parametrize("name", ["best", "weights"])
+def test_a_file_in_the_place_of_a_runs_folder_is_refused_before_any_training(search, tmp_path, name):
+    plant(tmp_path / "run", [name])
+    with pytest.raises(InputError, match=f"its {name} would be overwritten"):
+        search(trials=1)
+
+
+@pytest.mark.parametrize("out", [".", "a", "a/.."])
+def test_the_datas_own_folders_cannot_hold_a_run(search, tmp_path, out):
+    data = write_photos(tmp_path / "photos")
     with pytest.raises(InputError, match="holds the data"):
         search(data=str(data), out=str(data / out), trials=1)
     assert len(list(data.rglob("*"))) == 22
