@@ -41,7 +41,7 @@ def write_closing_report(run: LiveRun, say: Callable[[str], None]) -> None:
     try:
         from hpcnas.report.one_run import report_files
 
-        run.write(report_files(run))
+        run.write_afterwards(report_files(run))
         say(f"Report: {run.path / _PAGE}")
     except Exception as error:
         say(f"The report was not written ({error!r}). To try again: python -m hpcnas report {run.path}")

@@ -12,7 +12,7 @@ from hpcnas.runs import journal, ownership, saved_model, tables
 from hpcnas.runs.events import Dispatch, Event, Result, Trial
 from hpcnas.runs.history import History
 from hpcnas.runs.info import RunInfo, read_info
-from hpcnas.runs.lock import RunLock
+from hpcnas.runs.lock import RunLock, lock_run
 from hpcnas.runs.ranking import best_first
 
 FOLDERS = ("best", "figures", "front", "weights")  # that a run makes in its own
@@ -121,6 +121,14 @@ class LiveRun(Run):
         self.lock.check()
         for kept in ownership.write_owned(self.path, files, as_a_set):
             self._say(f"A file that you had changed was in the way, and is kept as {kept}")
+
+    def write_afterwards(self, files: Mapping[str, bytes]) -> None:
+        """Writes files after the job has released the lock, by taking it again if the run is still there."""
+        found = read_info(self.path)
+        if not found or (found.id, found.data.fingerprint) != (self.info.id, self.info.data.fingerprint):
+            raise InputError(f"{self.path} no longer holds this run")
+        with lock_run(self.path) as self.lock:
+            self.write(files)
 
     def write_info(self, info: RunInfo) -> None:
         self.lock.check()

@@ -16,6 +16,7 @@ import hpcnas
 from hpcnas.engine.progress import Display
 from hpcnas.errors import InputError, Stopped, UserError
 from hpcnas.report import write_closing_report, write_report
+from hpcnas.runs.lock import lock_run
 from hpcnas.runs.run import Run
 from hpcnas.runs.summary import summarise
 from hpcnas.training.job import FullJob, ScoringJob
@@ -204,3 +205,16 @@ def test_a_runs_folder_cannot_name_code_to_import(search, tmp_path, monkeypatch,
     assert hpcnas.search(out=out, quiet=True).winner  # a finished run needs no code
     write_report([out])
     assert not Path(tmp_path / "imported").exists()
+
+
+def test_the_closing_report_is_written_only_into_its_own_run_and_under_the_lock(search, monkeypatch):
+    monkeypatch.setattr("hpcnas.report.one_run.report_files", lambda run: {"report.html": b"page"})
+    old, said = search(trials=1), []
+    with lock_run(old.path):
+        write_closing_report(old, said.append)
+    shutil.rmtree(old.path)
+    new = search(trials=1)
+    write_closing_report(old, said.append)
+    assert not (old.path / "report.html").exists() and all("was not written" in line for line in said)
+    write_closing_report(new, said.append)
+    assert (new.path / "report.html").exists()
