@@ -5,6 +5,8 @@ from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 
+from safetensors import SafetensorError, safe_open
+
 from hpcnas.atomic import write_atomically
 from hpcnas.csv_text import to_csv
 from hpcnas.errors import InputError
@@ -101,6 +103,9 @@ class LiveRun(Run):
         super().__init__(path)
         self.recognise_own_files()
         self.write_tables()
+        for file in self._own_weights():
+            if file.suffix == ".safetensors" and _is_cut_short(file):
+                file.unlink()  # so that it is trained again, and never becomes the saved model
 
     def record(self, *events: Event) -> None:
         """Journals the events, and only then shows them: whatever anyone has seen is already on disk."""
@@ -154,13 +159,16 @@ class LiveRun(Run):
     def prune(self) -> None:
         """Deletes this run's weights and checkpoints, which only take up room once the winner is saved."""
         self.lock.check()
-        stem = rf"{re.escape(self.info.id)}(probe|search|final|start)-\d+"
-        own = rf"\.?{stem}\.(safetensors|checkpoint)(\.\d+\.partial)?"
-        for file in self._weights.glob("*"):
-            if re.fullmatch(own, file.name):
-                file.unlink(missing_ok=True)
+        for file in self._own_weights():
+            file.unlink(missing_ok=True)
         with suppress(OSError):  # the user has put files there
             self._weights.rmdir()
+
+    def _own_weights(self) -> list[Path]:
+        """Lists the files in `weights/` that this run's workers have written."""
+        stem = rf"{re.escape(self.info.id)}(probe|search|final|start)-\d+"
+        own = rf"\.?{stem}\.(safetensors|checkpoint)(\.\d+\.partial)?"
+        return [file for file in self._weights.glob("*") if re.fullmatch(own, file.name)]
 
     def _summary(self) -> bytes:
         return to_csv((row.cells() for row in tables.summary_rows(self.history)), tables.SUMMARY)
@@ -173,3 +181,19 @@ class LiveRun(Run):
         with path.open("ab") as file:
             rows = (vars(finished[number]) for number in numbers)
             self._trials_bytes += file.write(to_csv(rows, tables.TRIALS, header=False))
+
+
+def _is_cut_short(weights: Path) -> bool:
+    """Says whether a file is empty, or begins as safetensors and cannot be read, as after a broken copy.
+
+    A file of any other form counts as whole, since a trainer of the user's own may write what it likes.
+    """
+    with weights.open("rb") as file:
+        start = file.read(8)
+    if start and 0 not in start:  # safetensors begin with their header's length, whose high bytes are 0
+        return False
+    try:
+        with safe_open(weights, "numpy"):
+            return False
+    except SafetensorError:
+        return True

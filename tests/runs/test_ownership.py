@@ -11,6 +11,7 @@ from random import Random
 import numpy as np
 import pytest
 from PIL import Image
+from safetensors.numpy import save
 
 import hpcnas
 from hpcnas.engine.progress import Display
@@ -178,7 +179,8 @@ def test_a_run_continues_whichever_line_of_its_journal_is_deleted(search, tmp_pa
             assert winner["role"] == "winner" and winner["test_accuracy"], line
 
 
-def test_finalists_whose_weights_were_deleted_are_trained_again(search, tmp_path):
+@pytest.mark.parametrize("bytes_left", [None, 0, 5, 100])
+def test_finalists_whose_weights_were_deleted_or_cut_short_are_trained_again(search, tmp_path, bytes_left):
     def stopping_at_the_test(job):
         if isinstance(job, ScoringJob):
             raise Stopped("pretended")
@@ -186,8 +188,12 @@ def test_finalists_whose_weights_were_deleted_are_trained_again(search, tmp_path
 
     with pytest.raises(Stopped):
         search(2, stopping_at_the_test, trials=4)
-    for folder in ("weights", "best"):
-        shutil.rmtree(tmp_path / "run" / folder)
+    shutil.rmtree(tmp_path / "run/best")
+    for file in (tmp_path / "run/weights").iterdir():
+        if bytes_left is None:
+            file.unlink()
+        else:
+            file.write_bytes(save({"0.kernel": np.ones(100)})[:bytes_left])
     winner = rows(search(2, trials=4).path / "summary.csv")[0]
     assert (tmp_path / "run/best/weights.safetensors").read_text() == winner["architecture"]
 
