@@ -19,13 +19,11 @@ STRATEGIES = {
     "random": "hpcnas.strategies.random_search:RandomSearch",
 }
 
-__all__ = ["STRATEGIES", "Evaluation", "Strategy", "create"]
+__all__ = ["STRATEGIES", "Evaluation", "Strategy", "create", "resolve"]
 
 
-def create(name: str, space: Space, random: Random, options: dict[str, Any] | None = None) -> Strategy:
-    """`name` is one of STRATEGIES or a user's module:Class. `options` go to its constructor, checked."""
-    from pydantic import ConfigDict, ValidationError, validate_call
-
+def resolve(name: str) -> type[Strategy]:
+    """Returns the class of a strategy. `name` is one of STRATEGIES, or a user's module:Class."""
     if name not in STRATEGIES and ":" not in name:
         raise InputError(
             f"there is no strategy {name!r}: choose from {', '.join(STRATEGIES)}, or module:Class"
@@ -36,6 +34,14 @@ def create(name: str, space: Space, random: Random, options: dict[str, Any] | No
         raise InputError(f"cannot load the strategy {name}: {reason_for(error)}") from None
     if not (isinstance(kind, type) and issubclass(kind, Strategy)):
         raise InputError(f"{name} is not a subclass of hpcnas.strategies.Strategy")
+    return kind
+
+
+def create(name: str, space: Space, random: Random, options: dict[str, Any] | None = None) -> Strategy:
+    """Builds the strategy with this name. The `options` are checked, and go to its constructor."""
+    from pydantic import ConfigDict, ValidationError, validate_call
+
+    kind = resolve(name)
     strategy = object.__new__(kind)
     initialise = validate_call(config=ConfigDict(arbitrary_types_allowed=True))(kind.__init__)
     try:

@@ -73,3 +73,13 @@ def test_a_module_that_cannot_be_imported_gives_one_message(tmp_path, content, c
     for words in (["--blocks", "mine"], ["--space", "mine:Mine"]):
         _, errors = hpcnas(*words, status=2, cwd=tmp_path)
         assert cause in errors and "Traceback" not in errors
+
+
+def test_blocks_that_a_strategy_imports_reach_the_workers(stripes, tmp_path):
+    shutil.copy(EXAMPLES / "gated.py", tmp_path)
+    (tmp_path / "mine.py").write_text(
+        "import gated\nfrom hpcnas.strategies.random_search import RandomSearch"
+    )
+    words = "--data", stripes, "--strategy", "mine:RandomSearch", "--trials", 1, "--workers", 1
+    hpcnas(*words, "--out", "run", cwd=tmp_path, pretend={})
+    assert json.loads((tmp_path / "run/run.json").read_text())["settings"]["blocks"] == ["gated"]
