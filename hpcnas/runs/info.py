@@ -42,6 +42,7 @@ class RunInfo:
     versions: dict[str, str] = field(default_factory=dict)
     hardware: Hardware | None = None
     id: str = ""  # in the names of its weights, so that a job of a removed run cannot overwrite them
+    start_weights: str = ""  # the checksum of the weights that it fine-tunes, if any
 
     @property
     def metric(self) -> Metric:

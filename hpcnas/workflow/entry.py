@@ -52,4 +52,4 @@ def start_run(
 
 def _is_a_folder(text: str) -> bool:
     """Tells a saved model's folder from an architecture's text, which has no slash."""
-    return "/" in text or ("(" not in text and len(text) < 256 and Path(text).is_dir())
+    return "/" in text or Path(text).is_dir()

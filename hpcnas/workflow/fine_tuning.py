@@ -23,19 +23,21 @@ _LEARNING_RATE = 0.3  # of the model's own, which would make it forget what it k
 
 
 class FineTuning:
+    """A saved model, from which the train command takes its settings, its splits and its first weights."""
+
     def __init__(self, folder: str) -> None:
         self._folder = saved_model.find(Path(folder).expanduser().resolve())
         self._model: Model = load(self._folder)
 
     def settings(self, given: dict[str, Any]) -> dict[str, Any]:
         """Adds the model's architecture and image size to the settings that were given."""
-        if given.get("out") and Path(given["out"]).expanduser().resolve() in (
-            self._folder,
-            self._folder.parent,
-        ):
+        out = Path(given["out"]).expanduser().resolve() if given.get("out") else None
+        if out in (self._folder, self._folder.parent):
             raise InputError(
                 "fine-tuning makes a new run, and leaves the model as it is: choose another --out"
             )
+        if "data" not in given and not (out and read_info(out)):
+            raise InputError("fine-tuning needs images to go on with: name them with --data")
         height, width, _ = self._model.task.shape
         if given.get("image_size") and validate(given).image_size != (height, width):
             raise InputError(f"the model takes images of {height}x{width}: leave --image-size out")

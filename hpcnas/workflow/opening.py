@@ -1,5 +1,6 @@
 """Starts a run or continues one: opens its data and its folder, and starts the workers."""
 
+import hashlib
 import platform
 import secrets
 import sys
@@ -75,7 +76,12 @@ def task_of(data: Dataset) -> Task:
 
 @contextmanager
 def open_run(
-    command: Command, settings: Settings, data: Dataset, pool: Pool, display: Display
+    command: Command,
+    settings: Settings,
+    data: Dataset,
+    pool: Pool,
+    display: Display,
+    start_weights: bytes | None = None,
 ) -> Iterator[OpenRun]:
     """Locks the run's folder, and ends the workers on the way out."""
     if settings.out:
@@ -96,7 +102,7 @@ def open_run(
         tuple(sys.path),
     )
     with lock_run(path) as lock, signals.deferred(), closing(pool), closing(display):
-        info = _info(command, settings, data, recipe, path)
+        info = _info(command, settings, data, recipe, path, start_weights)
         try:
             run = LiveRun(path, info, lock, display.say)
             yield OpenRun(Coordinator(pool, run, task_of(data), display, stop_at), data, recipe, setup, info)
@@ -123,8 +129,15 @@ def _new_folder() -> Path:
             return path
 
 
-def _info(command: Command, settings: Settings, data: Dataset, recipe: Recipe, path: Path) -> RunInfo:
-    """Describes the run as this job sees it, and refuses to continue one on other images."""
+def _info(
+    command: Command,
+    settings: Settings,
+    data: Dataset,
+    recipe: Recipe,
+    path: Path,
+    start_weights: bytes | None,
+) -> RunInfo:
+    """Describes the run as this job sees it, and refuses to continue one on other images or weights."""
     sizes = len(data.train), len(data.val), len(data.test)
     facts = DataInfo(
         data.name,
@@ -145,7 +158,15 @@ def _info(command: Command, settings: Settings, data: Dataset, recipe: Recipe, p
         raise InputError(
             f"cannot continue {path}: its data was {was}, and is now {now}. Choose another --out"
         )
+    checksum = hashlib.sha256(start_weights).hexdigest() if start_weights else ""
+    if earlier and earlier.start_weights != checksum:
+        origin = f"the model that was in {earlier.settings['model']}" if earlier.start_weights else "scratch"
+        raise InputError(
+            f"cannot continue {path}: it was trained from {origin}, and this command starts from other "
+            "weights. Choose another --out"
+        )
     chosen = settings.model_dump(mode="json", exclude={"out"}) | {"metric": recipe.metric}
     libraries = {name: version(name) for name in ("jax", "flax", "optax", "numpy", "mpi4py")}
     versions = {"hpcnas": __version__, "python": platform.python_version(), **libraries}
-    return RunInfo(command, chosen, facts, versions, id=earlier.id if earlier else f"{secrets.token_hex(4)}-")
+    run_id = earlier.id if earlier else f"{secrets.token_hex(4)}-"
+    return RunInfo(command, chosen, facts, versions, id=run_id, start_weights=checksum)

@@ -28,7 +28,7 @@ def run_training(
 ) -> LiveRun:
     """Trains `settings.architecture`, from scratch or from the content of a file of weights."""
     parse(settings.architecture or "").cost(task_of(data))  # raises if it does not fit these images
-    with open_run("train", settings, data, pool, display) as opened:
+    with open_run("train", settings, data, pool, display, start_weights) as opened:
         coordinator, run, history = opened.coordinator, opened.coordinator.run, opened.coordinator.run.history
         entries = _entries(run, settings)
         if history.done and all(entry.trial in history.finished("final") for entry in entries):

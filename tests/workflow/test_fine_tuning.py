@@ -4,6 +4,7 @@ import shutil
 
 import numpy as np
 import pytest
+from safetensors.numpy import save_file
 
 import hpcnas
 from hpcnas.engine.progress import Display
@@ -11,6 +12,7 @@ from hpcnas.errors import InputError
 from hpcnas.workflow.entry import start_run
 from tests import launching
 from tests.launching import ROOT, rows
+from tests.pretend import TRAINER
 
 
 def striped(stripe_rows, names, seed, count=300, channels=1):
@@ -82,3 +84,19 @@ def test_a_released_model_is_fine_tuned_only_where_no_split_could_leak(tmp_path)
 def test_what_would_spoil_the_model_is_refused(first, stripes, tmp_path, given, message):
     with pytest.raises(InputError, match=message):
         fine_tune(first, stripes, tmp_path if given else first, **given)
+
+
+def test_the_sample_never_stands_in_for_forgotten_data(first, tmp_path):
+    with pytest.raises(InputError, match="name them with --data"):
+        start_run("train", {"architecture": str(first), "out": str(tmp_path)}, None, 0.0, Display(True))
+
+
+def test_a_run_is_continued_only_from_the_weights_that_it_began_with(first, stripes, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    model = shutil.copytree(first / "best", tmp_path / "model (1)")
+    fine_tune(model.name, stripes, "run", trainer=TRAINER)
+    fine_tune(first, stripes, "run", trainer=TRAINER)  # the same model, in another place
+    weights = hpcnas.load(model).weights
+    save_file(weights | {"0.kernel": -weights["0.kernel"]}, model / "weights.safetensors")
+    with pytest.raises(InputError, match="starts from other weights"):
+        fine_tune(model, stripes, "run", trainer=TRAINER, seeds=2)
