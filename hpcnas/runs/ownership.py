@@ -58,10 +58,10 @@ def never_written(folder: Path, names: Iterable[str]) -> list[str]:
 
 
 def adopt(folder: Path, names: Iterable[str]) -> None:
-    """Records files as hpcnas's own in a folder from before there were manifests."""
+    """Records existing files as hpcnas's own, if the folder has no manifest yet."""
     if not (folder / MANIFEST).exists():
         with _manifest(folder):
-            _store(folder, {name: [_checksum(folder / name)] for name in names if (folder / name).is_file()})
+            _store(folder, {name: [_checksum(folder / name)] for name in names})
 
 
 @contextmanager

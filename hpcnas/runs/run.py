@@ -16,6 +16,7 @@ from hpcnas.runs.history import History
 from hpcnas.runs.info import RunInfo, read_info
 from hpcnas.runs.lock import RunLock, lock_run
 from hpcnas.runs.ranking import best_first
+from hpcnas.runs.recognition import looks_own
 
 FOLDERS = ("best", "figures", "front", "weights")  # that a run makes in its own
 _JOURNAL = "journal.jsonl"
@@ -77,7 +78,10 @@ class Run:
 
     def recognise_own_files(self) -> None:
         """Gives a folder of format 1, or a copy that lacks the hidden files, a manifest."""
-        ownership.adopt(self.path, _FILES if self.info.data.format > 1 else _FORMAT_1_FILES)
+        names = _FILES if self.info.data.format > 1 else _FORMAT_1_FILES
+        ownership.adopt(
+            self.path, (name for name in names if looks_own(self.path, name, self.info, self.history))
+        )
 
 
 def check_room_for_run(path: Path) -> None:

@@ -87,3 +87,13 @@ def test_a_killed_run_is_trained_to_its_end_on_the_images_that_it_had(stored, na
     )
     # Format 1 drew its splits without regard to copies, of which the scans have some.
     assert ("test images have a copy" in printed) == ("12-bit" in name)
+
+
+@pytest.mark.parametrize("name", ["summary.csv", "trials.csv", "report.html", "figures/progress.png"])
+def test_a_file_that_the_user_changed_is_kept_although_there_is_no_manifest(stored, search, name):
+    folder, _ = stored("format-1-8-bit")
+    (folder / "figures").mkdir()
+    lines = (folder / name).read_text().splitlines() if name.endswith(".csv") else ["mine"]
+    (folder / name).write_text(theirs := "".join(f"{line},note\n" for line in lines))
+    search(data="sample", trials=len(rows(folder / "trials.csv")) + 1).write_afterwards({name: b"new"})
+    assert [file.read_text() for file in folder.rglob("*yours*")] == [theirs]

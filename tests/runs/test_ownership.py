@@ -224,3 +224,10 @@ def test_the_closing_report_is_written_only_into_its_own_run_and_under_the_lock(
     assert not (old.path / "report.html").exists() and all("was not written" in line for line in said)
     write_closing_report(new, said.append)
     assert (new.path / "report.html").exists()
+
+
+def test_a_copy_without_the_hidden_files_still_knows_its_own(search, tmp_path):
+    write_report([search(2, ever_better, trials=2).path])
+    copy = shutil.copytree(tmp_path / "run", tmp_path / "copy", ignore=shutil.ignore_patterns(".*"))
+    write_closing_report(search(2, ever_better, trials=4, out=str(copy)), lambda line: None)
+    assert "tried 4 candidates" in (copy / "report.html").read_text() and not list(copy.rglob("*yours*"))
