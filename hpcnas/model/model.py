@@ -24,6 +24,8 @@ if TYPE_CHECKING:
     from hpcnas.model.runner import Runner
     from hpcnas.training.variables import Variables
 
+_PREALLOCATE = "XLA_PYTHON_CLIENT_PREALLOCATE"
+
 
 class Prediction(NamedTuple):
     """The answer for one file. An unreadable one has no label or confidence, but an error."""
@@ -95,6 +97,7 @@ class Model:
     def _variables(self) -> Variables:
         from hpcnas.training.variables import Variables
 
+        _start_jax()
         variables = Variables(self.architecture, self.task)
         if name := variables.mismatch(self.weights):
             raise InputError(f"the saved weights are not those of the saved architecture: see {name}")
@@ -137,3 +140,15 @@ def load(folder: str | Path) -> Model:
         return Model(read_card(folder), load_file(folder / WEIGHTS))
     except (OSError, SafetensorError, KeyError, TypeError) as error:
         raise InputError(f"the model in {folder} is damaged or incomplete: {error}") from None
+
+
+def _start_jax() -> None:
+    """Starts JAX without reserving most of a GPU's memory, which a later search's workers would need."""
+    import jax
+
+    if _PREALLOCATE not in os.environ:
+        os.environ[_PREALLOCATE] = "false"
+        try:
+            jax.devices()
+        finally:
+            del os.environ[_PREALLOCATE]  # or the workers would inherit it

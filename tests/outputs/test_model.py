@@ -82,3 +82,12 @@ def test_best_works_alone_and_damage_is_named(saved):
 def test_signed_numbers_are_no_formulas():
     labels = [{"label": each} for each in ("-1", "+1", "-0.5", "-1+1", "-", "+a")]
     assert to_csv(labels, ["label"], header=False).split() == [b"-1", b"+1", b"-0.5", b"'-1+1", b"'-", b"'+a"]
+
+
+def test_predicting_leaves_a_gpus_memory_to_a_later_search(saved, monkeypatch):
+    name, seen = "XLA_PYTHON_CLIENT_PREALLOCATE", []
+    monkeypatch.delenv(name, raising=False)
+    model = hpcnas.load(saved("gap"))
+    monkeypatch.setattr("jax.devices", lambda: seen.append(os.environ.get(name)))
+    model.flax()
+    assert seen[0] == "false" and name not in os.environ
