@@ -6,7 +6,7 @@ from typing import Literal
 from hpcnas.planning.plan import Plan
 from hpcnas.training.job import Outcome, Purpose
 
-Role = Literal["finalist", "baseline", "ablation", "candidate", "trained"]
+Role = Literal["finalist", "baseline", "ablation", "candidate", "trained", "start"]
 """Why a network stands in the final round.
 
 finalist   it was among the search's best
@@ -14,6 +14,7 @@ baseline   it is the plain network that the winner is compared with
 ablation   it is the best finalist without the augmentation that might change labels
 candidate  it keeps its weights from the search, because the full trainings ended worse
 trained    the train command named it
+start      it keeps the weights that fine-tuning began with, because that made them clearly worse
 """
 
 

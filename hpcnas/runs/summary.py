@@ -46,8 +46,13 @@ def remarks(run: Run, winner: SummaryRow) -> list[str]:
             "No full training scored as well as a candidate of the search, so the saved model is "
             f"trial {winner.final.search_trial}, with the weights that it had there."
         )
+    if winner.final.role == "start":
+        found.append(
+            "Fine-tuning scored clearly worse on the validation images than the model that it began with, "
+            "so the saved model has that one's weights."
+        )
     if winner.final.role == "ablation":
-        found.append("The finalist was also trained with less augmentation, and was better without it.")
+        found.append("The best finalist was also trained with less augmentation, and that training won.")
     return [*found, *filter(None, [verdict(run.history, run.info.metric)])]
 
 

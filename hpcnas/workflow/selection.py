@@ -2,7 +2,7 @@
 
 from dataclasses import fields, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -67,7 +67,7 @@ def revisit(opened: OpenRun) -> None:
 
 
 def _choose_winner(opened: OpenRun, fresh: list[Trial], limits: Limits) -> Trial:
-    """Returns the best of all that has been trained, among it the candidates and an earlier winner."""
+    """Returns the best of all that has been trained, which may be a candidate or an earlier winner."""
     run, history = opened.coordinator.run, opened.coordinator.run.history
     precision = validation_precision(opened.data, opened.recipe.metric)
     contenders = [
@@ -86,14 +86,19 @@ def _choose_winner(opened: OpenRun, fresh: list[Trial], limits: Limits) -> Trial
         # The fittest of many candidates has had luck, so it must lead clearly unless it trained as long.
         lead = 0 if candidate.steps >= winner.steps else CLEARLY
         if precision.is_ahead(candidate.score, winner.score, lead):
-            return _enter_candidate(run, candidate, opened.coordinator.now())
+            return _enter(run, candidate, "candidate", opened.coordinator.now())
+    if winner and run.weights_of(0, "start").exists():  # it was fine-tuned from these
+        remembered = len(opened.data.leaked_val) / len(opened.data.val)  # the share that it may know by heart
+        for start in history.succeeded("probe"):
+            if precision.is_ahead(max(start.score - remembered, 0), winner.score, CLEARLY):
+                return _enter(run, start, "start", opened.coordinator.now())
     if winner:
         return winner
     finals = [history.finished("final").get(entry.trial) for entry in history.finalists]
     if candidate and all(
         final and final.status == "diverged" for final in finals
     ):  # no later job could do better
-        return _enter_candidate(run, candidate, opened.coordinator.now())
+        return _enter(run, candidate, "candidate", opened.coordinator.now())
     last = [final for final in history.finished("final").values() if final.status != "ok"][-1:]
     reason = "".join(f"; the last was {final.status}: {final.message}" for final in last)
     raise UserError(f"no full training succeeded{reason}. The same command tries again")
@@ -104,11 +109,12 @@ def _is_within(final: Trial, limits: Limits) -> bool:
     return all(size <= (limit or size) for size, limit in zip(sizes, limits[:3], strict=True))
 
 
-def _enter_candidate(run: LiveRun, candidate: Trial, now: float) -> Trial:
-    """Journals a candidate as one of the full trainings, with the weights and the score that it has."""
-    number = run.history.next_number("final")
-    write_atomically(run.weights_of(number), run.weights_of(candidate.trial, "search").read_bytes())
-    moved = replace(candidate, purpose="final", trial=number, role="candidate", search_trial=candidate.trial)
+def _enter(run: LiveRun, trial: Trial, role: Literal["candidate", "start"], now: float) -> Trial:
+    """Journals a candidate, or the start of a fine-tuning, as a full training with its weights and score."""
+    number, search_trial = run.history.next_number("final"), trial.trial if role == "candidate" else None
+    weights = run.weights_of(trial.trial, "search" if role == "candidate" else "start")
+    write_atomically(run.weights_of(number), weights.read_bytes())
+    moved = replace(trial, purpose="final", trial=number, role=role, search_trial=search_trial)
     moved = replace(moved, rung=0, continues=None, at_s=now, started_s=now, finished_s=now)
 
     def part(kind: type) -> Any:

@@ -9,14 +9,15 @@ from hpcnas.cluster.protocol import Pool
 from hpcnas.config.settings import Settings
 from hpcnas.data import Dataset
 from hpcnas.engine.full_trainings import FullTrainings
+from hpcnas.engine.phase import Assignment, FixedJobs
 from hpcnas.engine.progress import Display
 from hpcnas.errors import InputError
 from hpcnas.planning.final_round import FinalRound
 from hpcnas.planning.policy import Policy
 from hpcnas.runs.events import Budget, Entry
 from hpcnas.runs.run import LiveRun
-from hpcnas.training.job import FullJob
-from hpcnas.workflow.opening import open_run, task_of
+from hpcnas.training.job import FullJob, ProbeJob
+from hpcnas.workflow.opening import OpenRun, open_run, task_of
 from hpcnas.workflow.selection import conclude, revisit
 
 _ENDLESS = 2**31  # steps
@@ -46,6 +47,7 @@ def run_training(
         if start_weights:
             write_atomically(run.weights_of(0, "start"), start_weights)
             job = replace(job, start_from=str(run.weights_of(0, "start")))
+            _score_start(opened, replace(job, architecture=str(settings.architecture)))
         final_round = FinalRound.on(coordinator.pools, settings.seeds, recipe.batch, Policy())
         trainings = FullTrainings(coordinator, entries, job, final_round, settings.time)
         first_new = history.next_number("final")
@@ -60,6 +62,15 @@ def run_training(
         return run
 
 
+def _score_start(opened: OpenRun, job: FullJob) -> None:
+    """Scores the weights that fine-tuning starts from, so that they can be kept if it makes them worse."""
+    if job.recipe.train_on_val:  # no images are left to compare them on
+        return
+    scored = {probe.trial: probe for probe in opened.coordinator.run.history.succeeded("probe")}
+    scoring = ProbeJob(job.architecture, job.recipe, steps=0, start_from=job.start_from)
+    opened.coordinator.carry_out(FixedJobs([Assignment(0, scoring)], scored))
+
+
 def _entries(run: LiveRun, settings: Settings) -> list[Entry]:
     """Returns an entry for each seed. One that failed, or whose weights are lost, gets a new number."""
     history = run.history
@@ -67,7 +78,11 @@ def _entries(run: LiveRun, settings: Settings) -> list[Entry]:
     kept = (
         final for final in history.succeeded("final") if final.trial in tested or run.has_weights_of(final)
     )
-    begun = {order.seed: order.trial for order in (*kept, *history.running("final").values())}
+    begun = {
+        order.seed: order.trial
+        for order in (*kept, *history.running("final").values())
+        if order.role == "trained"
+    }
     numbers = count(history.next_number("final"))
     return [
         Entry(

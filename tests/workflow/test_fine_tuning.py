@@ -100,3 +100,15 @@ def test_a_run_is_continued_only_from_the_weights_that_it_began_with(first, stri
     save_file(weights | {"0.kernel": -weights["0.kernel"]}, model / "weights.safetensors")
     with pytest.raises(InputError, match="starts from other weights"):
         fine_tune(model, stripes, "run", trainer=TRAINER, seeds=2)
+
+
+def test_the_model_is_kept_if_fine_tuning_spoils_it(first, tmp_path, monkeypatch):
+    monkeypatch.setattr("hpcnas.workflow.fine_tuning._LEARNING_RATE", 100)
+    data = saved(tmp_path / "data.npz", *striped([0, 3, 6], ["top", "middle", "low"], 4))
+    for seeds in (1, 2):
+        run = fine_tune(first, data, tmp_path / "run", epochs=1, seeds=seeds)
+        winner, *trained = rows(run.path / "summary.csv")
+        assert [row["seed"] for row in trained] == ["0", "1"][:seeds]
+        assert winner["role"] == "winner" and float(winner["test_accuracy"]) > 0.95
+    assert "that it began with" in (run.path / "report.html").read_text()
+    np.testing.assert_array_equal(*(hpcnas.load(path).weights["0.kernel"] for path in (first, run.path)))
