@@ -231,3 +231,10 @@ def test_a_copy_without_the_hidden_files_still_knows_its_own(search, tmp_path):
     copy = shutil.copytree(tmp_path / "run", tmp_path / "copy", ignore=shutil.ignore_patterns(".*"))
     write_closing_report(search(2, ever_better, trials=4, out=str(copy)), lambda line: None)
     assert "tried 4 candidates" in (copy / "report.html").read_text() and not list(copy.rglob("*yours*"))
+
+
+def test_the_summary_names_the_model_only_while_it_is_there(search):
+    run = search(trials=1)
+    assert "and the model in" in summarise(run)
+    shutil.rmtree(run.path / "best")
+    assert "and the model in" not in summarise(run)
