@@ -16,7 +16,7 @@ class _Parser(argparse.ArgumentParser):
 
 
 def read_arguments(words: list[str]) -> tuple[Command, dict[str, Any]]:
-    """The command, and just those values that the flags or the config file gave."""
+    """Returns the command, and just those values that the flags or the config file gave."""
     name, words = (words[0], words[1:]) if words and not words[0].startswith("-") else ("search", words)
     if name not in COMMANDS:
         raise InputError(f"there is no command {name!r}: choose from {', '.join(COMMANDS)}")

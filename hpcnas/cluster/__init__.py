@@ -1,1 +1,1 @@
-"""Where jobs run: MPI ranks, local processes or a simulation. The only package that uses mpi4py."""
+"""Runs jobs on MPI ranks, local processes or a simulation. No other package uses mpi4py."""

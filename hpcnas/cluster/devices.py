@@ -34,7 +34,7 @@ class Placement:
         return max(1, _GPU_SLOTS // self.sharers) if self.gpu else 1
 
     def environment(self) -> dict[str, str]:
-        """For the trainer's process. Naming its platform makes JAX fail, where it would fall back to CPU."""
+        """Returns the trainer's environment. It names the platform, so that JAX cannot fall back to a CPU."""
         if self.gpu is None:
             return {
                 "JAX_PLATFORMS": "cpu",
@@ -55,7 +55,7 @@ def own_cores() -> tuple[int, ...]:
 
 
 def visible_gpus(device: Device) -> list[str]:
-    """The node's GPUs that this job may use."""
+    """Lists the node's GPUs that this job may use."""
     if device == "cpu" or (device == "auto" and os.environ.get("JAX_PLATFORMS") == "cpu"):
         return []
     if (listed := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
@@ -70,7 +70,7 @@ def visible_gpus(device: Device) -> list[str]:
 
 
 def place(index: int, cores_of_workers: list[tuple[int, ...]], gpus: list[str]) -> Placement:
-    """The share of the node's worker number `index`, given the cores that each worker is allowed."""
+    """Returns the cores and GPU of the node's worker number `index`, given the cores that each may use."""
     allowed = cores_of_workers[index]
     rivals = [other for other, cores in enumerate(cores_of_workers) if cores == allowed]
     turn, parts = rivals.index(index), min(len(rivals), len(allowed))

@@ -15,7 +15,7 @@ _PATIENCE_S = 600.0
 
 
 def examine(pool: Pool, device: Device) -> None:
-    """Prints the findings. Raises if a worker cannot train."""
+    """Trains one step on every worker, and prints where each runs. It raises if one cannot train."""
     sample = data.prepare("sample")
     ready: dict[int, Ready] = {}
     verdicts: dict[int, str] = {}

@@ -27,7 +27,7 @@ def _launcher_rank() -> int:
 
 
 def run_on_rank_zero(main: Callable[[Pool | None], int], launched: float) -> int:
-    """Calls `main` on rank 0, with the other ranks as its pool or None without any. Gives the exit status.
+    """Calls `main` on rank 0 with a pool of the other ranks, or with None, and returns the exit status.
 
     Only rank 0 reads arguments and files, so a mistake in them is reported once.
     """

@@ -49,7 +49,7 @@ class _Post:
 
 
 def _cores_of_node() -> dict[int, tuple[int, ...]]:
-    """The cores that each worker on this node may use, by rank. Every rank must call it."""
+    """Returns the cores that each worker on this node may use, by rank. Every rank must call it."""
     node = WORLD.Split_type(MPI.COMM_TYPE_SHARED)
     assert isinstance(node, MPI.Intracomm)
     found = node.allgather((WORLD.rank, own_cores()))
@@ -98,7 +98,7 @@ class MpiPool:
 
 
 def serve() -> None:
-    """The whole life of a worker rank: passes messages between rank 0 and a Worker, until the goodbye."""
+    """Passes messages between rank 0 and this rank's Worker, until rank 0 ends the run."""
     post, cores = _Post(), _cores_of_node()
     worker: Worker | None = None
     passed_signal_on = False

@@ -20,7 +20,7 @@ class Key(NamedTuple):
 
 @dataclass(frozen=True)
 class Setup:
-    """To every worker, once, before any order."""
+    """Tells a worker how to start its trainer. It is sent once, before any order."""
 
     data_folder: Path
     data_options: DataOptions
@@ -79,16 +79,16 @@ class Pool(Protocol):
     description: str  # of what its workers are
 
     def start(self, setup: Setup) -> list[int]:
-        """Gives the workers' ranks. Each then reports that it is Ready or Retired."""
+        """Starts the workers, and returns their ranks. Each then reports that it is Ready or Retired."""
 
     def send(self, rank: int, order: Order) -> None:
-        """Never blocks."""
+        """Sends an order to a worker without blocking."""
 
     def receive(self, timeout_s: float) -> list[tuple[int, Report]]:
-        """Sleeps until something has arrived, or the time is up."""
+        """Returns the reports that have arrived, with their ranks. It waits for one until the time is up."""
 
     def now(self) -> float:
-        """Seconds since this job was launched."""
+        """Returns the seconds since this job was launched."""
 
     def close(self) -> None:
         """Ends every worker, whatever it is doing."""

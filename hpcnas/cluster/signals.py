@@ -19,6 +19,7 @@ def listen() -> None:
 
 
 def check() -> None:
+    """Raises Stopped if a signal has been received."""
     if _received:
         raise Stopped(f"stopped by {_received[0]}")
 
@@ -29,6 +30,7 @@ def received() -> bool:
 
 @contextmanager
 def deferred(deferring: bool = True) -> Iterator[None]:
+    """Within it, a signal raises only at the next `check`. With False, it raises at once again."""
     global _deferring
     before, _deferring = _deferring, deferring
     try:

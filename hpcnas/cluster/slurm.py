@@ -9,7 +9,7 @@ from hpcnas.durations import parse_duration
 
 
 def job_name() -> str | None:
-    """Stays the same when the job is requeued."""
+    """Returns a name that stays the same when the job is requeued, or None outside a job."""
     if "SLURM_JOB_ID" not in os.environ:
         return None
     if "SLURM_ARRAY_TASK_ID" in os.environ:
@@ -18,7 +18,7 @@ def job_name() -> str | None:
 
 
 def seconds_left() -> float | None:
-    """Until the job's time limit; None outside a job or without a limit."""
+    """Returns the seconds until the job's time limit, or None outside a job or without a limit."""
     if "SLURM_JOB_ID" not in os.environ:
         return None
     if "SLURM_JOB_END_TIME" in os.environ:  # from Slurm 23.02, which puts a year for no limit

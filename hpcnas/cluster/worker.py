@@ -35,7 +35,7 @@ class _Held:
 
 
 class Worker:
-    """Nothing here blocks. Wait on `connection`, then call `poll`."""
+    """Passes orders to a trainer process without blocking. Wait on `connection`, then call `poll`."""
 
     def __init__(self, setup: Setup, placement: Placement) -> None:
         self._setup, self._placement = setup, placement
@@ -159,6 +159,7 @@ class Worker:
         return []
 
     def _lost(self, status: Status, message: str) -> list[Report]:
+        """Restarts the trainer after a fault. A job is blamed only if it ran alone, or ran out of time."""
         if not self._ready:
             return self._retire(f"{message} while starting")
         self._faults += status not in ("out_of_time", "out_of_memory")

@@ -24,7 +24,7 @@ def score_of(run: Run, metric: Metric) -> float | None:
 
 
 def band(curves: list[tuple[np.ndarray, np.ndarray]]) -> tuple[np.ndarray, np.ndarray]:
-    """Places, and the lowest, median and highest of some step curves there.
+    """Returns points on the x axis, and the lowest, median and highest of some step curves at each.
 
     It starts once every run has a result, and a run that has ended keeps its last value.
     """

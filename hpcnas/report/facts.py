@@ -28,8 +28,9 @@ def spread(values: list[float | None]) -> Spread | None:
 
 
 def best_so_far(history: History) -> np.ndarray:
-    """Rows of time, candidates finished (failures too), fitness and best fitness; a column a success.
+    """Returns [4, successful candidates]: the time, candidates finished, fitness and best fitness so far.
 
+    Failed candidates count as finished.
     Only the first rung counts, since longer trainings do not compare with it.
     """
     arrivals = enumerate((trial for trial in history.finished("search").values() if not trial.rung), 1)
@@ -39,7 +40,7 @@ def best_so_far(history: History) -> np.ndarray:
 
 
 def wilson_interval(accuracy: float, images: int) -> tuple[float, float]:
-    """Wilson's 95% interval for a share of independent images."""
+    """Returns Wilson's 95% interval for a share of independent images."""
     pull = 1.96**2 / images
     half = math.sqrt(pull * accuracy * (1 - accuracy) + pull**2 / 4)
     return max(0, (accuracy + pull / 2 - half) / (1 + pull)), (accuracy + pull / 2 + half) / (1 + pull)

@@ -44,11 +44,11 @@ def percent_axis(axes: Axes, label: str) -> None:
 
 
 def time_unit(longest_s: float) -> tuple[float, str]:
-    """The seconds in a unit that suits this span, and the axis label."""
+    """Returns the seconds in a unit that suits this span, and the axis label."""
     seconds, unit = (3600, "h") if longest_s > 3 * 3600 else (60, "min") if longest_s > 300 else (1, "s")
     return seconds, f"Time since launch ({unit})"
 
 
 def legend_above(figure: Figure, axes: Axes, columns: int = 5) -> None:
-    """Outside the axes, where it can hide no data."""
+    """Puts the legend above the axes, where it can hide no data."""
     figure.legend(*axes.get_legend_handles_labels(), loc="outside upper center", ncols=columns)

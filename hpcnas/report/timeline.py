@@ -62,7 +62,7 @@ def spans_of(history: History) -> list[Span]:
 
 
 def shares(history: History, spans: list[Span]) -> dict[str, float]:
-    """Each state's share of all the workers' time from launch on. States that never occur are left out."""
+    """Returns each state's share of the workers' time since the launch, for the states that occur."""
     if not spans:
         return {}
     seconds: dict[str, float] = defaultdict(float)

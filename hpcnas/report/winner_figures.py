@@ -34,7 +34,7 @@ def draw_learning_curve(curve: Sequence[tuple[float, float, float | None]]) -> F
 
 
 def draw_confusion(cells: Sequence[tuple[int, int, int]], names: Sequence[str]) -> Figure:
-    """With very many classes, a cell stands for a block of neighbouring ones."""
+    """Draws the confusion matrix. With very many classes, a cell stands for a block of neighbouring ones."""
     labels, answers, counts = np.array(cells).T
     block = math.ceil(len(names) / _MOST_CELLS)
     side = math.ceil(len(names) / block)
@@ -68,7 +68,7 @@ def draw_confusion(cells: Sequence[tuple[int, int, int]], names: Sequence[str]) 
 
 
 def _tick(number: int, name: str) -> str:
-    """A name that the font cannot draw gives way to its number in the page's table of classes."""
+    """Returns a class's label on an axis: its shortened name, or its number if the font cannot draw that."""
     name = printable(name)
     font = font_manager.get_font(font_manager.findfont(font_manager.FontProperties()))
     if not all(font.get_char_index(ord(letter)) for letter in name):

@@ -24,7 +24,7 @@ class History:
     results: dict[Purpose, dict[int, Trial]] = field(default_factory=dict)
 
     def apply(self, event: Event) -> None:
-        """Takes the next event in. One that rests on a line which has been deleted is passed over."""
+        """Adds the next event. One is skipped if it refers to a line that was deleted from the journal."""
         self.elapsed_s = max(self.elapsed_s, event.at_s)
         match event:
             case Dispatch(purpose=purpose, trial=number):

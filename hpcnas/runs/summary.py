@@ -18,6 +18,7 @@ _LITTLE_SEARCH = 0.25  # of the time
 
 
 def summarise(run: Run) -> str:
+    """Returns the notes on the data, the course of the search, and the winner with its scores."""
     history = run.history
     lines = [f"Note: {note}" for note in run.info.data.notes]
     lines += _search_lines(run) if run.info.command == "search" else []

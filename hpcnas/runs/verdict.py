@@ -48,7 +48,7 @@ def _variance_of_images(test: Trial, metric: Metric) -> float:
 
 
 def _variance_of_seeds(history: History) -> float | None:
-    """Estimates it from the validation scores of networks that this round trained more than once."""
+    """Estimates the variance between seeds from the networks that this round trained more than once."""
     scores, numbers = defaultdict(list), {entry.trial for entry in history.finalists}
     for final in history.succeeded("final"):
         if final.trial in numbers:

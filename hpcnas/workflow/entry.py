@@ -51,5 +51,5 @@ def start_run(
 
 
 def _is_a_folder(text: str) -> bool:
-    """Tells a saved model's folder from an architecture's text, which has no slash."""
+    """Says whether the text names a folder and not an architecture, which never has a slash."""
     return "/" in text or Path(text).is_dir()

@@ -12,7 +12,7 @@ _NEEDED = {"architecture", "fitness"}
 
 
 def read_evaluations(source: str) -> list[tuple[str, float | None]]:
-    """Each row's architecture and fitness. `source` is the file, or the run's folder."""
+    """Returns each row's architecture and fitness. `source` is the file, or the run's folder."""
     path = Path(source) / "trials.csv" if Path(source).is_dir() else Path(source)
     try:
         text = path.read_text(encoding="utf-8-sig", errors="replace")
