@@ -8,11 +8,12 @@ from hpcnas.data import thumbnails
 from hpcnas.data.neighbours import Pairs
 
 FEWEST_STEPS = 3  # for `Spacing.unlikely`, and enough only for images that are full of detail
-SMALL_CLASS = 8  # images, which may all be copies of one
+SMALL_CLASS = 8  # images, of which more than half may be copies of one
 
 _CHUNK_PAIRS = 256
 _SPOT_PIXELS = 8  # of a thumbnail, which a hot pixel or two can cover
 _LEAST_CORRELATION = 0.8  # no tone curve or blur explains a lower one
+_SMOOTH_SHARE = 0.6  # of an image's pixels, which are taken to lie away from its edges
 _ROUNDING = 1e-6
 
 
@@ -52,6 +53,12 @@ def _compare(images: np.ndarray, labels: np.ndarray, pairs: Pairs, in_small_clas
         residual = _residual_of_fit(source.pixels[unsure], source.detail[unsure], target.pixels[unsure])
         copies[unsure] |= residual < tolerance[unsure]
 
+    # Two pictures of one simple shape each have their own noise. A copy shares its original's, unless
+    # it was compressed or given more. Artefacts can mimic noise, so only crowded pairs are tested.
+    doubtful = np.flatnonzero(copies & (pairs.distance > 0.3 * pairs.spacing.nearby))
+    for index in doubtful[_have_unrelated_noise(one.detail[doubtful], other.detail[doubtful])]:
+        copies[index] = not _are_equally_grainy(images[pairs.one[index]], images[pairs.other[index]])
+
     for index in np.flatnonzero(copies & ~same_label):
         upright = correlations[0, index] > best[index] - _ROUNDING
         copies[index] = upright and _have_one_tone(images[pairs.one[index]], images[pairs.other[index]])
@@ -80,8 +87,7 @@ def _tolerance(one: _Thumbnails, other: _Thumbnails, pairs: Pairs, in_small_clas
     by_content = 0.4 * np.sort(one.pixels)[:, spot : size - spot].std(axis=1) * np.sqrt(size)
 
     # Two measurements of like things each have their own noise, whereas a copy inherits its original's.
-    products = one.detail * other.detail
-    agreeing, differing = (products > _ROUNDING**2).sum(axis=1), (products < -(_ROUNDING**2)).sum(axis=1)
+    agreeing, differing = _count_signs(one.detail * other.detail)
     by_noise = np.where(agreeing >= 4 * differing, 1, np.where(pairs.distance < 0.13 * usual, 0.06, 0))
 
     # An isolated pair cannot start a large group, so it may differ as much as strong compression makes it.
@@ -91,6 +97,28 @@ def _tolerance(one: _Thumbnails, other: _Thumbnails, pairs: Pairs, in_small_clas
 
     # In a small class most neighbours are of other classes, so that any two images seem isolated.
     return np.where(in_small_class, np.minimum(strict, 0.28), np.where(isolated, 2 * by_content, strict))
+
+
+def _have_unrelated_noise(one: np.ndarray, other: np.ndarray) -> np.ndarray:
+    """Returns a mask of the pairs whose fine detail, where they are smoothest, agrees only by chance."""
+    strength = np.maximum(np.abs(one), np.abs(other))
+    smooth = strength <= np.quantile(strength, _SMOOTH_SHARE, axis=1, method="lower", keepdims=True)
+    agreeing, differing = _count_signs(one * other * smooth)
+    all_noisy = agreeing + differing > 0.9 * smooth.sum(axis=1)
+    return np.asarray(all_noisy & (agreeing < 2 * differing))
+
+
+def _are_equally_grainy(one: np.ndarray, other: np.ndarray) -> bool:
+    """Tells whether neighbouring pixels differ as much in one image's smooth parts as in the other's."""
+    pair = np.nan_to_num(np.array([one, other], float), posinf=0, neginf=0)
+    steps = np.sort(np.abs(np.hstack([np.diff(pair, axis=axis).reshape(2, -1) for axis in (1, 2)])))
+    grain = steps[:, : int(_SMOOTH_SHARE * steps.shape[1])].sum(axis=1)
+    return bool(grain.max() < 1.2 * grain.min())
+
+
+def _count_signs(products: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Counts the positive and the negative values in each row, apart from rounding errors."""
+    return (products > _ROUNDING**2).sum(axis=1), (products < -(_ROUNDING**2)).sum(axis=1)
 
 
 def _residual_of_fit(source: np.ndarray, detail: np.ndarray, target: np.ndarray) -> np.ndarray:

@@ -58,7 +58,9 @@ def find(images: np.ndarray, labels: np.ndarray, hashes: np.ndarray, signatures:
     reach = partial(_reach, 0.25 if len(images) <= 20_000 else 0.15)
     largest = _largest_sets(labels, distinct)
     candidates, spacing = neighbours.close_pairs(signatures * distinct[:, None], reach, largest)
-    near = _without_chains(_confirmed(images, labels, candidates), largest)
+    # However small a class is, images that all look alike are what it looks like, unless it is just a pair.
+    all_but_one = np.maximum(np.bincount(labels, distinct)[labels] - 1, 2)
+    near = _without_chains(_confirmed(images, labels, candidates), np.minimum(largest, all_but_one))
     near = groups.union(near, _large_sets(images, labels, signatures, spacing.quarter < _CROWDED))
 
     # An empty tile that makes up much of its class is what that class looks like, and no single original.

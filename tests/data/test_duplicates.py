@@ -179,6 +179,17 @@ def test_simple_images_make_no_large_group(kind, noise_level):
     assert abs(len(data.val) - 150) <= 30 and abs(len(data.test) - 150) <= 30
 
 
+@pytest.mark.parametrize(("kind", "count"), [("fixed", 12), ("fixed", 24), ("moving", 300)])
+def test_one_shape_with_noise_of_its_own_is_no_copy(kind, count):
+    random, labels = np.random.default_rng(0), np.arange(count) % 3
+    images = random.normal(40, 3, (count, 32, 32))
+    for image, label, shift in zip(images, labels, random.integers(0, 12, count), strict=True):
+        left = 8 + shift * (kind == "moving")
+        image[8 * label : 8 * label + 10, left : left + 12] += 160
+    data = from_arrays(as_bytes(images), labels)
+    assert len(set(data.groups.tolist())) >= 0.9 * count
+
+
 def test_repeated_blank_images_stay_together_unless_they_are_much_of_their_class():
     shades = np.r_[np.arange(120) % 40 + 1, np.zeros(60)]
     images = np.zeros((180, 8, 8), np.uint8) + as_bytes(shades)[:, None, None]
