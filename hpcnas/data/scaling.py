@@ -14,6 +14,7 @@ FARTHEST = 1e30  # in standard deviations; it keeps float32 from overflowing
 
 _SAMPLED_IMAGES = 512
 _SAMPLED_VALUES = 2**18
+_SAMPLED_8_BIT_VALUES = 2**16  # enough for 256 levels, and most data pays for this at every opening
 _SAMPLED_BYTES = 2**27
 _LONGEST_LINEAR = 6  # standard deviations from the mean
 _REPEATED_OUTLIER_VARIANCE = 0.02  # what saturated pixels or a border may add to the variance of 1
@@ -189,16 +190,19 @@ def _sample(images: np.ndarray, train: np.ndarray) -> tuple[np.ndarray, np.ndarr
     random = np.random.RandomState(0)  # whose numbers are the same in every release of NumPy
     count = min(len(train), _SAMPLED_IMAGES, max(32, _SAMPLED_BYTES // images[0].nbytes))
     chosen = np.sort(random.choice(train, count, replace=False))[:, None]
-    per_image = max(64, _SAMPLED_VALUES // (count * channels))
+    wanted = _SAMPLED_8_BIT_VALUES if images.dtype == np.uint8 else _SAMPLED_VALUES
+    per_image = max(64, wanted // (count * channels))
     area = height * width
     places = np.arange(area) if area <= per_image else random.randint(area, size=(count, per_image))
-    rows, columns = np.divmod(places, width)
+    grid, flat = np.arange(area).reshape(height, width), np.asarray(images).reshape(-1, channels)
     before, pixels, after = (
-        np.moveaxis(images[chosen, (rows + step) % height, (columns + step) % width], -1, 0).astype(float)
-        for step in (-2, 0, 2)  # resizing spreads a hot pixel over its nearest neighbours
+        np.moveaxis(flat.take(chosen * area + np.roll(grid, step, (0, 1)).take(places), axis=0), -1, 0)
+        for step in (2, 0, -2)  # resizing spreads a hot pixel over its nearest neighbours
     )
     median = np.fmax(np.fmin(before, after), np.fmin(np.fmax(before, after), pixels))
-    return pixels, np.where(np.isnan(pixels), np.nan, median)
+    return pixels.astype(float, order="C"), np.where(np.isnan(pixels), pixels, median).astype(
+        float, order="C"
+    )
 
 
 def _fit_channel(pixels: np.ndarray, smoothed: np.ndarray) -> _Channel:
