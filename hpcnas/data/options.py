@@ -23,7 +23,7 @@ class DataOptions:
     trained_on: str | None = None
     """A saved model's record of its training images, which must stay out of the splits that are drawn."""
     format: int = 2
-    """A run of format 1 is continued on images that are decoded and split as they were for it."""
+    """A run of format 1 is continued on images that are labelled, decoded and split as they were for it."""
 
     def __post_init__(self) -> None:
         if self.image_size:

@@ -82,7 +82,9 @@ def _decoded_path(source: str | Path, options: DataOptions) -> Path:
         raise InputError(f"No data at '{source}'. Give a path that exists, or one of: {', '.join(NAMED)}.")
     # A link to a file keeps its own name, which tells the format, and its own neighbours.
     path = path.resolve() if path.is_dir() else path.parent.resolve() / path.name
-    return _decoded(path.name, cache.stamps(formats.files(path)), lambda s: formats.read(path, s), options)
+    as_format_1 = options.format == 1
+    key = cache.stamps(formats.files(path, as_format_1))
+    return _decoded(path.name, key, lambda scratch: formats.read(path, scratch, as_format_1), options)
 
 
 def _decoded(name: str, key: Iterable[bytes], read: Callable[[Path], Contents], options: DataOptions) -> Path:

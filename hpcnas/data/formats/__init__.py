@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Protocol
 
 from hpcnas.data.contents import Contents
-from hpcnas.data.formats import cifar, folders, idx, npz, table
+from hpcnas.data.formats import cifar, folders, format1, idx, npz, table
 from hpcnas.errors import InputError
 
 
@@ -29,18 +29,18 @@ class Format(Protocol):
 FORMATS: tuple[Format, ...] = (npz, table, idx, cifar, folders)
 
 
-def files(path: Path) -> Sequence[str | Path]:
-    with _format_of(path) as reader:
+def files(path: Path, as_format_1: bool = False) -> Sequence[str | Path]:
+    with _format_of(path, as_format_1) as reader:
         return reader.files(path)
 
 
-def read(path: Path, scratch: Path) -> Contents:
-    with _format_of(path) as reader:
+def read(path: Path, scratch: Path, as_format_1: bool = False) -> Contents:
+    with _format_of(path, as_format_1) as reader:
         return reader.read(path, scratch)
 
 
 @contextmanager
-def _format_of(path: Path) -> Iterator[Format]:
+def _format_of(path: Path, as_format_1: bool) -> Iterator[Format]:
     try:
         reader = next((reader for reader in FORMATS if reader.matches(path)), None)
         if reader is None:
@@ -49,7 +49,7 @@ def _format_of(path: Path) -> Iterator[Format]:
                 "file names and labels, an NPZ file, a folder of IDX files or a CIFAR archive. "
                 "Unpack any other archive first."
             )
-        yield reader
+        yield format1 if as_format_1 and reader in (table, folders) else reader
     except (
         OSError,
         EOFError,
