@@ -49,10 +49,13 @@ def why_unusable(
             "three different images, from groups that share no image. Add images, or give the data its own "
             "validation and test splits."
         )
-    return (
-        "There are too few images to set some aside for validation and testing. "
-        "A class needs at least three images, from three different groups if there are groups."
-    )
+    if count < len(labels):
+        return (
+            f"There are too few images to set some aside for validation and testing: they come from only "
+            f"{count:,} groups, such as patients. A class needs images from three different groups. Add "
+            "some, or give the data its own validation and test splits."
+        )
+    return "There are too few images to set some aside for validation and testing. A class needs three."
 
 
 def is_imbalanced(labels: np.ndarray, splits: Splits) -> bool:

@@ -10,7 +10,7 @@ import pytest
 from PIL import Image
 
 from hpcnas.csv_text import to_csv
-from hpcnas.data import find_images, formats, from_arrays, prepare
+from hpcnas.data import DataOptions, find_images, formats, from_arrays, prepare
 from hpcnas.errors import InputError
 
 
@@ -220,6 +220,11 @@ UNDERSTOOD = {
     "masks on faces, and a flat test": (["{mask,no_mask,test}"], "train:{mask,no_mask}"),
     "a chance namesake": (["{cat,dog}/{a,a_label,b,c}.png"], f"{TWICE} {TWICE}"),
     "folders inside classes": (["{cat,dog}/{indoor,outdoor}"], TWICE),
+    "views inside classes": (["{cat,dog}/{front,side,top}"], f"{CATS} {TWICE}"),
+    "classes that say so": (["{class_ill,well}/{leeds,york}"], "train:{class_ill,well} " * 2),
+    "a class called ALL": (["{ALL,AML}"], "train:{ALL,AML}"),
+    "breeds in a table": (["cat/{a,b}.png", "dog/{c,d}.png", "t.csv:id,breed\na,w\nb,x\nc,y\nd,y"], TWICE),
+    "a table of images beside figures": (["images/{a,b}.png", "figures", f"meta.csv:{AB}"], CATS),
     "days inside classes": (["{cat,dog}/day{1,2,3}"], f"{CATS} {TWICE}"),
     "patients inside splits": (["cat/train/p1", "cat/test/p2", "dog/train/p3", "dog/test/p4"], TESTED),
 }
@@ -247,7 +252,7 @@ REFUSED = {
     "two training splits": (["{train,train_small,test}/{cat,dog}"], "'train', 'train_small' could be"),
     "shards with tables": (["{000,001}/{a,b}.png", f"000/t.csv:{AB}", f"001/t.csv:{AB}"], "column 'label'"),
     "a table of loose images": (["{a,b}.png", "{docs,plots}", f"meta.csv:{AB}"], "docs, plots, or cat, dog"),
-    "several data sets": (["{bottle,cable}/{train,test}/{good,bad}"], "'bottle', 'cable' or, .* 'bad'"),
+    "several data sets": (["{bottle,cable}/{train,test}/{good,bad}"], "'bottle', 'cable' or.* 'bad'"),
     **{
         f"flat {parts}": ([parts], "could be classes, or parts")
         for parts in ("fold_{0,1}", "images_part_{1,2}", "batch_{01,02}", "images_00{1,2}/images")
@@ -256,6 +261,22 @@ REFUSED = {
         f"{outer} above classes": ([f"{outer}/{{ash,elm,oak}}"], "could be .* or the folders inside them")
         for outer in ("{000,001}", "site_{A,B,C,D}", "{leeds,york}", "{original,augmented,extra}")
     },
+    **{
+        f"{outer} above two classes": ([f"{outer}/{{cat,dog}}"], "or the folders inside them")
+        for outer in ("{internal,external}", "{leeds,york}", "{ann,bo,cy}", "train/{zeiss,leica}")
+    },
+    **{
+        f"flat {name} beside classes": ([f"{{cat,dog,{name}}}"], f"{name} could be a class .* without labels")
+        for name in ("images", "data", "all_images")
+    },
+    "species across the folders": (
+        ["north/{a,b}.png", "south/{c,d}.png", "t.csv:id,species\na,ash\nb,elm\nc,ash\nd,elm"],
+        "folders north, south, or the column 'species'",
+    ),
+    "two patients a class": (
+        ["ill/{a,b,c}.png", "well/{d,e,f}.png", "t.csv:id,patient\na,1\nb,1\nc,2\nd,3\ne,3\nf,4"],
+        "only 4 groups",
+    ),
     "patients above classes": (["{8863,8864,8865}/{0,1}"], "or the folders inside them"),
     "two cameras above classes": (["{rgb,depth}/{cat,dog}"], "or the folders inside them"),
     "a second copy": (["{cat,dog}", "pets/{cat,dog}"], "pets could be one class"),
@@ -340,6 +361,30 @@ def test_a_table_beside_class_folders_gives_groups_unless_they_are_the_classes(m
     data = prepare(top)
     assert len(set(data.groups.tolist())) == groups
     assert not set(data.groups[data.train]) & set(data.groups[data.test])
+
+
+@pytest.mark.parametrize(
+    ("entries", "images"),
+    [
+        (["{cat,dog,test}", "cat/1_mask.png!"], "train:{cat,cat,dog,test}"),
+        (["all/fold_{0,1}/{cat,dog}"], "train:fold_{0,0,1,1}"),
+        (["{train,test}/{cat,dog}", "train/cover.png", "train/cat/2.tga"], TESTED),
+        (["{cat,dog,elk}", "elk/run.json:{}"], CATS),
+        (["cat/a.png", "dog/b.png", "t.csv:file,split\na.png,train\nb.png,test"], CATS),
+        (["{a,b}.png", "labels.csv:file,Usage,label\na.png,train,cat\nb.png,test,dog"], CATS),
+    ],
+)
+def test_a_run_of_format_1_keeps_its_reading(make, entries, images):
+    top = make(*entries)
+    parts = formats.read(top, top, as_format_1=True).parts
+    assert sorted(f"{part.split}:{label}" for part in parts for label in part.labels) == expected(images)
+
+
+@pytest.mark.parametrize("source", ["", "meta.csv"])
+def test_a_run_of_format_1_gains_no_groups(make, source):
+    rows = "".join(f"{index}.png,{('cat', 'dog')[index // 6]},{index // 2}\n" for index in range(12))
+    top = make("cat/{0,1,2,3,4,5}.png", "dog/{6,7,8,9,10,11}.png", f"meta.csv:file,label,lesion_id\n{rows}")
+    assert prepare(top / source, DataOptions(format=1)).groups.tolist() == list(range(12))
 
 
 def test_labels_that_overrule_their_folders_are_counted(make):

@@ -12,12 +12,6 @@ from hpcnas.data.formats import names
 from hpcnas.data.formats.names import UNLABELLED
 from hpcnas.errors import InputError
 
-# Folders that hold the same images again, before or after some processing.
-_VERSIONS = {
-    *("original", "originals", "augmented", "aug", "raw", "processed", "resized", "cropped", "copy"),
-    *("rgb", "depth", "grayscale", "greyscale", "segmented"),
-}
-
 
 class NoClassFolders(InputError):
     """The folders do not tell the classes, though a table among them may."""
@@ -200,6 +194,7 @@ class _Reader:
             self._visit_parts(folder, inside, parts, split)
             return
         _refuse_classes_a_level_down(folder, inside)
+        _refuse_container_among_classes(inside)
         self.classes += inside
         self._class_names.update(child.name for child in inside)
         for child in inside:
@@ -339,18 +334,30 @@ def _refuse_classes_a_level_down(folder: _Folder, inside: list[_Folder]) -> None
         return
     if any(map(names.says_class, outer)) or 2 * sum(counts[name] for name in shared) < counts.total():
         return
-    versions = any(not _VERSIONS.isdisjoint(names.words(name)) for name in outer)
+    versions = any(map(names.is_version, outer))
     if names.is_numbered(shared):  # cat/day_1 and dog/day_1, but also patient_1/0 and patient_2/0
         doubtful = shared[0].isdigit() and (names.is_numbered(outer) or versions or shared == ["0", "1"])
-    else:
-        doubtful = names.is_numbered(outer) or versions or len(shared) > len(outer)
-        doubtful = doubtful or any(map(names.says_class, shared))
+    else:  # only their names tell cat/indoor and dog/indoor from leeds/cat and york/cat
+        doubtful = names.is_numbered(outer) or all(map(names.is_circumstance, outer)) or versions
+        doubtful = doubtful or not all(names.is_circumstance(n) or names.split_word(n) for n in shared)
     if doubtful:
         raise NoClassFolders(
             f"The classes in {folder.path} could be {_quoted(inside)} or the folders inside them, "
-            f"{_quoted(shared)}. For the first, rename the inner folders so that no two classes share one. "
+            f"{_quoted(shared)}. For the first, rename an outer folder, as in class_{inside[0].name}. "
             f"For the second, rename the outer folders part_1, part_2..., or give one, such as "
             f"{inside[0].path}. A CSV of file names and labels works for both."
+        )
+
+
+def _refuse_container_among_classes(inside: list[_Folder]) -> None:
+    """Refuses images/ or all_images/ beside cat/ and dog/."""
+    containers = [child for child in inside if names.is_container(child.name)]
+    others = [child for child in inside if child not in containers and not names.is_masks(child.name)]
+    if containers and others:
+        raise NoClassFolders(
+            f"{containers[0].path} could be a class beside {_quoted(others)}, or hold images without labels. "
+            f"If it is a class, rename it, as in class_{containers[0].name}. If not, move it away or rename "
+            "it 'unlabelled'."
         )
 
 

@@ -154,7 +154,11 @@ def _refuse_other_labels(found: Cells, folders: list[str | None], top: Path) -> 
     labels = {found.headings[index]: table.values(found, index) for index in columns.label_columns(found)}
     if any(is_the_folder(column) for column in labels.values() if any(column)):
         return
-    rivals = [name for name, column in labels.items() if any(column) and surely_labels(name)]
+    rivals = [
+        name
+        for name, column in labels.items()
+        if any(column) and (surely_labels(name) or _cuts_across(folders, column))
+    ]
     classes = sorted({folder for folder in folders if folder})
     if one_hot := columns.one_hot_columns(found):
         hot = [table.values(found, index) for index in one_hot]
@@ -176,6 +180,12 @@ def _refuse_other_labels(found: Cells, folders: list[str | None], top: Path) -> 
             f"{found.path}, and the two disagree. For the table's, give its path and call that column "
             "'label'. For the folders', move the table out of the folder."
         )
+
+
+def _cuts_across(folders: list[str | None], column: list[str]) -> bool:
+    """Tells whether a column sorts the images in another way, and not just more finely, as breeds do."""
+    pairs = {(folder, cell) for folder, cell in zip(folders, column, strict=True) if folder and cell}
+    return 1 < len({cell for _, cell in pairs}) < len(pairs)
 
 
 def _split_by_folder(rows: list[Row], locator: Locator) -> list[Row]:

@@ -6,7 +6,7 @@ from hpcnas.data.contents import SPLIT_NAMES, SPLITS, Part, labelled_files
 from hpcnas.data.files import Listing
 from hpcnas.data.formats import columns, table
 from hpcnas.data.formats.cells import Cells
-from hpcnas.data.formats.headings import candidates
+from hpcnas.data.formats.headings import candidates, letters
 
 
 def apply(
@@ -23,7 +23,7 @@ def apply(
         used = []
         for index in candidates("group", found.headings)[:1]:
             groups = _by_file(files, table.values(found, index), label_of)
-            if _can_be_split(groups, label_of):
+            if _must_stay_together(found.headings[index], groups, label_of):
                 group_of |= groups
                 used.append(f"'{found.headings[index]}' is the group")
         if not has_splits and len(with_splits) == 1 and found is with_splits[0]:
@@ -54,7 +54,8 @@ def _by_file(files: list[str], column: list[str], label_of: dict[str, str]) -> d
     return {file: cell for file, cell in zip(files, column, strict=True) if cell and file in label_of}
 
 
-def _can_be_split(group_of: dict[str, str], label_of: dict[str, str]) -> bool:
-    """Tells patients from a column such as group=control, which only repeats the class."""
-    counts = Counter(label for label, _ in {(label_of[file], group) for file, group in group_of.items()})
-    return max(counts.values(), default=0) >= len(SPLITS)
+def _must_stay_together(heading: str, group_of: dict[str, str], label_of: dict[str, str]) -> bool:
+    """Tells patients from a column that repeats the class, and from the arms of a study: group=control."""
+    pairs = {(label_of[file], group) for file, group in group_of.items()}
+    most_in_a_class = max(Counter(label for label, _ in pairs).values(), default=0)
+    return most_in_a_class >= (len(SPLITS) if letters(heading) in ("group", "subject") else 2)

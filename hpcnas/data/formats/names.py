@@ -24,6 +24,17 @@ _HELD_OUT_WORDS = {"eval", "evaluation", "holdout", "heldout", "validate", "test
 _FOLD_WORDS = {"fold", "folds", "kfold", "cv", "split", "splits", "crossval"}
 _SHARD_WORDS = {"part", "partition", "shard", "batch", "chunk", "subset", "set", "folder", "archive", "vol"}
 _CLASS_WORDS = {"class", "cls", "label", "category", "grade", "digit", "type", "stage", "level"}
+# Folders that hold the same images again, before or after some processing.
+_VERSION_WORDS = {
+    *("original", "originals", "augmented", "aug", "raw", "processed", "resized", "cropped", "copy"),
+    *("rgb", "depth", "grayscale", "greyscale", "segmented"),
+}
+_CIRCUMSTANCE_WORDS = {
+    *("indoor", "indoors", "outdoor", "outdoors", "inside", "outside", "internal", "external"),
+    *("day", "night", "morning", "evening", "spring", "summer", "autumn", "winter", "old", "new", "extra"),
+    *("left", "right", "front", "back", "side", "top", "bottom", "axial", "coronal", "sagittal"),
+    *("lab", "field", "web", "phone", "camera", "google", "bing", "flickr"),
+}
 _NUMBER_WORDS = {
     *("one", "two", "three", "four", "five", "first", "second", "third", "fourth", "fifth"),
     *("ii", "iii", "iv", "st", "nd", "rd", "th", "of"),
@@ -77,7 +88,8 @@ def says_nothing(name: str) -> bool:
 
 def is_container(name: str) -> bool:
     """Tells whether a name, such as images, says nothing of what the images show."""
-    return bool(words(name)) and (_CONTAINER_WORDS.issuperset(words(name)) or name.lower() == "jpegimages")
+    rest = set(words(name)) - {"all"}  # on its own, ALL is a leukaemia
+    return bool(rest) and (rest <= _CONTAINER_WORDS or name.lower() == "jpegimages")
 
 
 def mentions_masks(name: str) -> bool:
@@ -103,8 +115,18 @@ def is_numbered(siblings: Collection[str]) -> bool:
 
 
 def says_class(name: str) -> bool:
-    """Tells whether a name is like class_1 or grade_B."""
-    return not _CLASS_WORDS.isdisjoint(series(name) or ())
+    """Tells whether a name is like class_1, grade_B or class_cat."""
+    return words(name)[:1] == ("class",) or not _CLASS_WORDS.isdisjoint(series(name) or ())
+
+
+def is_version(name: str) -> bool:
+    """Tells whether a name, such as augmented, says how images were processed."""
+    return not _VERSION_WORDS.isdisjoint(words(name))
+
+
+def is_circumstance(name: str) -> bool:
+    """Tells whether a name, such as outdoor or raw, says how images were made and not what they show."""
+    return is_version(name) or not _CIRCUMSTANCE_WORDS.isdisjoint(words(name))
 
 
 def is_fold(name: str) -> bool:
