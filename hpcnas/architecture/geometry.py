@@ -9,7 +9,10 @@ from hpcnas.errors import InputError
 
 Shape = tuple[int, ...]
 Padding = Literal["same", "valid"]
+Side = Literal["height", "width"]
+Size = int | tuple[int, int]  # of a square window, or a window's height and width
 
+SIDES: tuple[Side, Side] = ("height", "width")
 MAX_WINDOW = 1024
 MAX_WIDTH = 1_000_000  # filters or units
 
@@ -34,6 +37,17 @@ class Window(NamedTuple):
         """The pixels that are added before and after the side."""
         total = max((self.outputs - 1) * self.stride + self.size - self.length, 0)
         return total // 2, total - total // 2
+
+
+def both_sides(size: Size) -> tuple[int, int]:
+    """Returns a window's height and width."""
+    return (size, size) if isinstance(size, int) else size
+
+
+def windows(sides: Shape, size: Size, stride: int, pad: Padding) -> tuple[Window, Window]:
+    """Returns how a window slides down and across a map with this height and width."""
+    height, width = both_sides(size)
+    return Window(sides[0], height, stride, pad), Window(sides[1], width, stride, pad)
 
 
 def feature_map(shape: Shape) -> Shape:

@@ -14,6 +14,7 @@ LEARNING_GENES = {
     "shift": Gene(0, MAX_WINDOW, kind=int),
     "warp": Gene(0, 0.5, kind=float),
     "cutout": Gene(0, MAX_WINDOW, kind=int),
+    "tta": Gene(1, 2, kind=int),
 }
 
 
@@ -27,6 +28,7 @@ class Learning:
     shift: int | None = None  # largest random translation, in pixels
     warp: float | None = None  # largest random rotation, in radians, and scaling of either side, as a share
     cutout: int | None = None  # side of a random square that is erased, in pixels
+    tta: int | None = None  # test-time augmentation: 2 averages the logits of an image and of its flip
 
     def chosen(self) -> dict[str, Any]:
         """Returns the settings that are not left to the recipe."""

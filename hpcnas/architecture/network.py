@@ -96,8 +96,8 @@ class Architecture:
         return placed
 
     def cost(self, task: Task) -> Cost:
-        """Adds up the layers' parameters and FLOPs. Raises if there are too many parameters."""
+        """Adds up the parameters, and the FLOPs of one prediction. Raises if there are too many parameters."""
         total = Cost(*map(sum, zip(*(placed.cost for placed in self.place(task)), strict=True)))
         if total.params > MAX_PARAMS:
             raise InputError(f"the architecture has {total.params:,} parameters; the limit is {MAX_PARAMS:,}")
-        return total
+        return total._replace(flops=total.flops * (self.learning.tta or 1))

@@ -32,7 +32,11 @@ class Classifier(Network):
         pixels = jnp.asarray(self.for_device(images))
         if self.scaling.tails and jnp.issubdtype(pixels.dtype, jnp.inexact):
             pixels = jnp.where(abs(pixels.real) <= MISSING_FROM, pixels, jnp.nan)
-        return super().embed(scale(pixels, self.scaling.constants()).astype(self.dtype), training)
+        x = scale(pixels, self.scaling.constants()).astype(self.dtype)
+        if training or self.architecture.learning.tta != 2:
+            return super().embed(x, training)
+        # The output layer is linear, so the mean of the features gives the mean of the logits.
+        return super().embed(jnp.concatenate([x, x[:, :, ::-1]])).reshape(2, len(x), -1).mean(0)
 
     @nn.nowrap
     def for_device(self, images: Any) -> Any:

@@ -7,6 +7,7 @@ import numpy as np
 from onnx import ModelProto, TensorProto, helper
 
 from hpcnas import __version__
+from hpcnas.architecture import parse
 from hpcnas.atomic import write_atomically
 from hpcnas.errors import InputError
 from hpcnas.model.onnx_graph import OPSET, OnnxGraph
@@ -47,8 +48,15 @@ def to_onnx(card: ModelCard, variables: Variables, weights: dict[str, np.ndarray
         {(layer.name, *own.path): weights[name] for layer in layers for name, own in layer.variables.items()}
     )
     x = graph.node("Transpose", SCALED, perm=[0, 3, 1, 2])
+    flips = parse(card.architecture).learning.tta == 2
+    if flips:
+        width = card.preprocessing.width
+        x = graph.node("Concat", x, graph.node("Gather", x, np.arange(width)[::-1], axis=3), axis=0)
     for layer in layers:
         x = graph.child(layer.block, layer.name, x, layer.input)
+    if flips:
+        views = graph.node("Reshape", x, np.array([2, -1, len(card.class_names)]))
+        x = graph.node("ReduceMean", views, axes=[0], keepdims=0)
     graph.node("Softmax", graph.node("Identity", x, output="logits"), output="probabilities")
     return _package(graph, card)
 

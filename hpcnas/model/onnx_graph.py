@@ -9,7 +9,7 @@ from onnx import NodeProto, TensorProto, helper, numpy_helper
 
 from hpcnas.architecture import Shape
 from hpcnas.architecture.blocks import Block
-from hpcnas.architecture.geometry import Padding, Window
+from hpcnas.architecture.geometry import Padding, Size, windows
 from hpcnas.errors import InputError
 
 OPSET = 17  # of 2022, so that older runtimes read the file too
@@ -48,11 +48,11 @@ class OnnxGraph:
         """Adds the nodes of the block that the Flax module has as its child `name`."""
         return block.onnx(replace(self, path=(*self.path, name)), x, shape)
 
-    def window(self, shape: Shape, size: int, stride: int, pad: Padding) -> dict[str, list[int]]:
+    def window(self, shape: Shape, size: Size, stride: int, pad: Padding) -> dict[str, list[int]]:
         """Returns the attributes of a convolution or a pool that pads as Flax does."""
-        windows = [Window(side, size, stride, pad) for side in shape[:2]]
-        pads = [window.padding[end] for end in (0, 1) for window in windows]
-        return {"kernel_shape": [size] * 2, "strides": [stride] * 2, "pads": pads}
+        both = windows(shape, size, stride, pad)
+        pads = [window.padding[end] for end in (0, 1) for window in both]
+        return {"kernel_shape": [window.size for window in both], "strides": [stride] * 2, "pads": pads}
 
     def _constant(self, array: np.ndarray) -> str:
         array = np.asarray(array)

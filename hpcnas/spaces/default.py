@@ -47,7 +47,7 @@ class DefaultSpace(Space):
         super().__init__(task, limits._replace(flops=limits.flops or usual_flops(task)))
         self.choices = choices = limits.choices or Choices()
         self._lists = choices._asdict() | {"stride": (1, 2) if uses_strides(task.shape) else (1,)}
-        self._learning = {name: values for name in vars(Learning()) if (values := getattr(choices, name))}
+        self._learning = {name: values for name in vars(Learning()) if (values := getattr(choices, name, ()))}
         self._kinds = [kind for _, kind in sorted(BLOCKS.items()) if kind.frequency]
         self._user_kinds = [kind for kind in user_blocks() if kind.frequency]
         self._widenings = lru_cache(1024)(self._widen)

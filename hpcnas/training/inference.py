@@ -5,7 +5,7 @@ from collections.abc import Callable
 import jax
 import numpy as np
 
-from hpcnas.training.batches import Feed, ordered_plans
+from hpcnas.training.batches import FLIP, Feed, ordered_plans
 from hpcnas.training.learner import CompiledNetwork
 from hpcnas.training.recipes import Recipe
 from hpcnas.training.variables import Arrays
@@ -19,10 +19,12 @@ def logits(
     scaling: np.ndarray,
     augmented_by: Recipe | None = None,
     after_batch: Callable[[], object] = lambda: None,
+    flipped: bool = False,
 ) -> np.ndarray:
     """Returns [images, classes] for the images with these indices, augmented if a recipe is given."""
     weights, batches = jax.device_put(weights), []
     for plan in ordered_plans(indices, feed.shape, network.batch, augmented_by):
+        plan[FLIP] ^= flipped
         batches.append(network.infer(weights, feed.batch(plan, scaling)))
         after_batch()
     return np.concatenate(jax.device_get(batches), dtype=np.float32)[: len(indices)]
@@ -32,14 +34,3 @@ def softmax(logits: np.ndarray) -> np.ndarray:
     """Turns logits into probabilities. JAX's compiles for each shape, and SciPy's is slow to import."""
     odds = np.exp(logits - logits.max(1, keepdims=True))
     return odds / odds.sum(1, keepdims=True)
-
-
-def accuracy(labels: np.ndarray, answers: np.ndarray, balanced: bool = False) -> float:
-    """Balanced accuracy is the mean over the classes present of each one's share of right answers."""
-    return float(np.average(labels == answers, weights=1 / np.bincount(labels)[labels] if balanced else None))
-
-
-def confusion(labels: np.ndarray, answers: np.ndarray) -> list[list[int]]:
-    """The cells that are not zero: label, answer, count."""
-    cells, counts = np.unique(np.stack([labels, answers], 1), axis=0, return_counts=True)
-    return np.column_stack([cells, counts]).tolist()

@@ -11,7 +11,7 @@ from jax import Array
 
 from hpcnas.architecture import Architecture, Shape
 from hpcnas.architecture.blocks import Block
-from hpcnas.architecture.geometry import Padding
+from hpcnas.architecture.geometry import Padding, Size, both_sides
 from hpcnas.errors import InputError
 from hpcnas.training import operations
 from hpcnas.training.initialisers import GLOROT_UNIFORM, ONES, ZEROS, Initialiser
@@ -89,9 +89,9 @@ class BlockModule(nn.Module):
         return BlockModule(block, self.kernels, name=name)
 
     @nn.nowrap
-    def convolve(self, x: Array, filters: int, size: int, stride: int = 1, pad: Padding = "same") -> Array:
+    def convolve(self, x: Array, filters: int, size: Size, stride: int = 1, pad: Padding = "same") -> Array:
         """Convolves with the weight `kernel`, and adds no bias."""
-        kernel = self._weight("kernel", GLOROT_UNIFORM, (size, size, x.shape[-1], filters))
+        kernel = self._weight("kernel", GLOROT_UNIFORM, (*both_sides(size), x.shape[-1], filters))
         return self.kernels.run(operations.convolve, x, kernel, stride=stride, pad=pad)
 
     @nn.nowrap
@@ -134,6 +134,11 @@ class BlockModule(nn.Module):
         if size == stride == 1:
             return x
         return self.kernels.run(operations.max_pool, x, size=size, stride=stride, pad=pad)
+
+    @nn.nowrap
+    def tile_max(self, x: Array, tile: tuple[int, int]) -> Array:
+        """Takes the largest value of each tile of this height and width. The last tiles may be smaller."""
+        return x if tile == (1, 1) else self.kernels.run(operations.tile_max, x, tile=tile)
 
     @nn.nowrap
     def avg_pool(self, x: Array, size: int, stride: int, pad: Padding = "valid") -> Array:

@@ -15,7 +15,7 @@ from hpcnas.architecture.geometry import Padding
 
 
 def convolve(x: Array, kernel: Array, *, stride: int, pad: Padding) -> Array:
-    """Correlates a feature map with a [size, size, channels, filters] kernel."""
+    """Correlates a feature map with a [height, width, channels, filters] kernel."""
     layouts = "NHWC", "HWIO", "NHWC"
     return lax.conv_general_dilated(
         x, kernel.astype(x.dtype), (stride, stride), pad.upper(), None, None, layouts
@@ -52,6 +52,11 @@ def variance(mean: Array, mean_square: Array) -> Array:
 
 def max_pool(x: Array, *, size: int, stride: int, pad: Padding) -> Array:
     return nn.max_pool(x, (size, size), (stride, stride), pad.upper())
+
+
+def tile_max(x: Array, *, tile: tuple[int, int]) -> Array:
+    padding = [(0, -side % size) for side, size in zip(x.shape[1:3], tile, strict=True)]
+    return nn.max_pool(x, tile, tile, padding)
 
 
 def avg_pool(x: Array, *, size: int, stride: int, pad: Padding) -> Array:

@@ -30,6 +30,7 @@ class Recipe:
     shift: int = 0
     warp: float = 0.0
     cutout: int = 0
+    tta: int = 1
     standardise: bool = True  # by channel; otherwise pixels run from 0 to 1
     folds: int = 1  # above 1, fitness is the mean over that many cross-validation folds
     metric: Metric = "accuracy"  # with any other, the loss is weighted so that all classes count alike

@@ -60,9 +60,9 @@ class Scorer:
 
     def _logits(self, weights: Arrays, indices: np.ndarray, augmentation: str = "") -> np.ndarray:
         recipe = self.recipe.overridden(parse(augmentation).learning) if augmentation else None
-        logits = inference.logits(
-            self.learner.network, weights, self.feed, indices, self.scaling, recipe, self.show_life
-        )
+        given = self.learner.network, weights, self.feed, indices, self.scaling, recipe, self.show_life
+        views = [inference.logits(*given, flipped=bool(view)) for view in range(self.recipe.tta)]
+        logits = np.mean(views, axis=0)
         if not np.isfinite(logits).all():
             raise TrainingFailed("diverged", "its outputs are not finite")
         return logits

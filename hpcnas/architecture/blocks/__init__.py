@@ -5,14 +5,19 @@ from hpcnas.architecture.blocks.avg_pool import AvgPool
 from hpcnas.architecture.blocks.batch_norm import BatchNorm
 from hpcnas.architecture.blocks.chain import Chain
 from hpcnas.architecture.blocks.conv import Conv
+from hpcnas.architecture.blocks.conv_1d import Conv1d
 from hpcnas.architecture.blocks.conv_bn import ConvBn
 from hpcnas.architecture.blocks.dense import Dense
+from hpcnas.architecture.blocks.dense_bn import DenseBn
 from hpcnas.architecture.blocks.dropout import Dropout
 from hpcnas.architecture.blocks.flatten import Flatten
+from hpcnas.architecture.blocks.fold import Fold
 from hpcnas.architecture.blocks.global_avg_pool import GlobalAvgPool
 from hpcnas.architecture.blocks.max_pool import MaxPool
 from hpcnas.architecture.blocks.pool import Pool
+from hpcnas.architecture.blocks.region_max import RegionMax
 from hpcnas.architecture.blocks.residual import Residual
+from hpcnas.architecture.blocks.shared import Shared
 from hpcnas.architecture.genes import gene
 from hpcnas.architecture.geometry import feature_map
 from hpcnas.architecture.user_blocks import import_modules, modules_of, require, user_blocks, user_modules
@@ -24,15 +29,20 @@ __all__ = [
     "Block",
     "Chain",
     "Conv",
+    "Conv1d",
     "ConvBn",
     "Dense",
+    "DenseBn",
     "Dropout",
     "Flatten",
+    "Fold",
     "Footprint",
     "GlobalAvgPool",
     "MaxPool",
     "Pool",
+    "RegionMax",
     "Residual",
+    "Shared",
     "feature_map",
     "gene",
     "import_modules",

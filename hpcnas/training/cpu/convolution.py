@@ -5,7 +5,7 @@ from functools import partial
 
 from jax import Array, lax
 
-from hpcnas.architecture.geometry import Padding, Window
+from hpcnas.architecture.geometry import Padding, Window, windows
 from hpcnas.training.cpu.bilinear import cheapest
 from hpcnas.training.kernels.convolution import unfolded
 from hpcnas.training.kernels.windows import along
@@ -17,8 +17,8 @@ _COMPILING = 40e6  # the other forms' loops take this long to compile, for each 
 
 
 def convolve(x: Array, kernel: Array, *, stride: int, pad: Padding) -> Array:
-    """Correlates [height, width, batch, channels] with a [size, size, channels, filters] kernel."""
-    rows, columns = (Window(side, len(kernel), stride, pad) for side in x.shape[:2])
+    """Correlates [height, width, batch, channels] with a [height, width, channels, filters] kernel."""
+    rows, columns = windows(x.shape, kernel.shape[:2], stride, pad)
     return _fastest(rows, columns, x.shape[2], *kernel.shape[2:])(x, kernel, stride=stride, pad=pad)
 
 
@@ -31,7 +31,7 @@ def direct(x: Array, kernel: Array, *, stride: int, pad: Padding) -> Array:
 
 def transformed(x: Array, kernel: Array, *, stride: int, pad: Padding) -> Array:
     """Uses Winograd's or Fourier's form, as matrix products alone: few FLOPs, and no loop to compile."""
-    down, across = (cheapest(Window(side, len(kernel), stride, pad)) for side in x.shape[:2])
+    down, across = map(cheapest, windows(x.shape, kernel.shape[:2], stride, pad))
     x = along(across.data, along(down.data, x, 0), 1)
     kernel = along(across.kernel, along(down.kernel, kernel, 0), 1)
     y = lax.dot_general(x, kernel, (([3], [2]), ([0, 1], [0, 1])))
@@ -40,9 +40,11 @@ def transformed(x: Array, kernel: Array, *, stride: int, pad: Padding) -> Array:
 
 def _fastest(rows: Window, columns: Window, batch: int, channels: int, filters: int) -> Callable:
     """Picks the form with the least cost of a forward pass and its two gradients, in FLOPs or their equal."""
-    taps = rows.outputs * columns.outputs * batch * rows.size**2 * channels
+    taps = rows.outputs * columns.outputs * batch * rows.size * columns.size * channels
     plain: Callable = partial(unfolded, layout="HWNC") if channels <= _FEW_CHANNELS else direct
     plain_cost = taps * 6 * (filters + _VALUE)
+    if min(rows.size, columns.size) == 1:  # along one side, the transforms save too little
+        return partial(unfolded, layout="HWNC")
     side = max(rows.length, columns.length)
     if side > _LONGEST_SIDE:
         return plain

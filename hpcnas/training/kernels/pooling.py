@@ -13,6 +13,8 @@ from hpcnas.architecture.geometry import Padding, Window
 from hpcnas.training.kernels import Layout, spatial_axes
 from hpcnas.training.kernels.windows import along, taps
 
+_MOST_UNROLLED = 16  # pixels of a tile; comparing more, one by one, would be slow to compile
+
 
 def avg_pool(x: Array, *, size: int, stride: int, pad: Padding, layout: Layout) -> Array:
     """Averages with two small matrix products."""
@@ -29,8 +31,20 @@ def max_pool(x: Array, *, size: int, stride: int, pad: Padding, layout: Layout) 
     down, across = spatial_axes(layout)
     rows, columns = (Window(x.shape[axis], size, stride, pad) for axis in (down, across))
     if size == stride:
-        return _tiled(_fit(_fit(x, rows, down), columns, across), size, down)
+        return _tiled(_fit(_fit(x, rows, down), columns, across), (size, size), down)
     return _sliding(_sliding(x, columns, across), rows, down)
+
+
+def tile_max(x: Array, *, tile: tuple[int, int], layout: Layout) -> Array:
+    down, across = spatial_axes(layout)
+    padding = {down: -x.shape[down] % tile[0], across: -x.shape[across] % tile[1]}
+    x = lax.pad(x, np.array(-np.inf, x.dtype), [(0, padding.get(axis, 0), 0) for axis in range(x.ndim)])
+    if math.prod(tile) <= _MOST_UNROLLED:
+        return _tiled(x, tile, down)
+    tiles = x.reshape(
+        *x.shape[:down], -1, tile[0], x.shape[across] // tile[1], tile[1], *x.shape[across + 1 :]
+    )
+    return tiles.max((down + 1, down + 3))
 
 
 def _fit(x: Array, window: Window, axis: int) -> Array:
@@ -60,18 +74,19 @@ def _maximum(
     return apply(x)
 
 
-def _tiled(x: Array, size: int, axis: int) -> Array:
+def _tiled(x: Array, tile: tuple[int, int], axis: int) -> Array:
     before, (height, width), after = x.shape[:axis], x.shape[axis : axis + 2], x.shape[axis + 2 :]
-    shape = (math.prod(before) * height // size, size, width // size, size, math.prod(after))
+    rows, columns = height // tile[0], width // tile[1]
+    shape = (math.prod(before) * rows, tile[0], columns, tile[1], math.prod(after))
 
     def corners(tiles: Array) -> list[Array]:
-        return [tiles[:, row, :, column] for row in range(size) for column in range(size)]
+        return [tiles[:, row, :, column] for row in range(tile[0]) for column in range(tile[1])]
 
     def spread(winner: Array, gradient: Array) -> Array:
-        tap = size * lax.broadcasted_iota(jnp.int32, shape, 1) + lax.broadcasted_iota(jnp.int32, shape, 3)
+        tap = tile[1] * lax.broadcasted_iota(jnp.int32, shape, 1) + lax.broadcasted_iota(jnp.int32, shape, 3)
         return (winner[:, None, :, None] == tap).astype(x.dtype) * gradient[:, None, :, None]
 
-    return _maximum(x.reshape(shape), corners, spread).reshape(*before, height // size, width // size, *after)
+    return _maximum(x.reshape(shape), corners, spread).reshape(*before, rows, columns, *after)
 
 
 def _sliding(x: Array, window: Window, axis: int) -> Array:

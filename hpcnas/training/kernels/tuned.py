@@ -17,6 +17,7 @@ def tuned_for(layout: Layout) -> dict[Callable, Callable]:
     return {
         operations.convolve: partial(convolution.unfolded, layout=layout),
         operations.max_pool: partial(pooling.max_pool, layout=layout),
+        operations.tile_max: partial(pooling.tile_max, layout=layout),
         operations.avg_pool: partial(pooling.avg_pool, layout=layout),
         operations.normalise: normalisation.normalise,
         operations.normalise_batch: normalisation.normalise_batch,
