@@ -96,7 +96,7 @@ class Architecture:
         return placed
 
     def cost(self, task: Task) -> Cost:
-        """Adds up the parameters, and the FLOPs of one prediction. Raises if there are too many parameters."""
+        """Adds up the parameters and one prediction's FLOPs. Raises if there are too many parameters."""
         total = Cost(*map(sum, zip(*(placed.cost for placed in self.place(task)), strict=True)))
         if total.params > MAX_PARAMS:
             raise InputError(f"the architecture has {total.params:,} parameters; the limit is {MAX_PARAMS:,}")

@@ -12,12 +12,14 @@ from hpcnas.architecture.block import redraw
 from hpcnas.architecture.blocks import BLOCKS, Block, user_blocks
 from hpcnas.architecture.genes import nearest
 from hpcnas.spaces.choices import Choices
+from hpcnas.spaces.families import AnyDesign, all_families, starting_families
 from hpcnas.spaces.space import Limits, Prefix, Space
-from hpcnas.spaces.stages import STARTING_DESIGNS, Design, random_design, uses_strides
+from hpcnas.spaces.stages import STARTING_DESIGNS, random_design, uses_strides
 
 _MOST_FLAT_FEATURES = 4608
 _LEARNING_MUTATIONS = 0.25  # of all mutations
 _SAMPLES_WITH_USER_BLOCK = 0.5  # of all samples, if the user has blocks
+_SAMPLES_OF_OTHER_FAMILIES = 0.25  # of all samples
 _ROOM_TO_WIDEN = 5  # the usual limit is at least this many times the narrowest network
 _FILLED = 0.6  # a starting network with less than this share of the largest one's FLOPs is tried later
 _FORMS_TRIED = 16  # of a user's block, in looking for one that fits a starting network
@@ -50,7 +52,7 @@ class DefaultSpace(Space):
         self._learning = {name: values for name in vars(Learning()) if (values := getattr(choices, name, ()))}
         self._kinds = [kind for _, kind in sorted(BLOCKS.items()) if kind.frequency]
         self._user_kinds = [kind for kind in user_blocks() if kind.frequency]
-        self._widenings = lru_cache(1024)(self._widen)
+        self._widenings = lru_cache(1024, typed=True)(self._widen)
         self._canonical_layer = lru_cache(4096)(lambda layer: layer.canonical(self._lists))
         self._canonical_learning = lru_cache(4096)(self._round_learning)
         self._cost = lru_cache(4096)(self.cost)
@@ -60,16 +62,18 @@ class DefaultSpace(Space):
         )
 
     def starting_networks(self) -> list[Architecture]:
-        """Widens each starting design to the limits. The user's blocks come right after the first one."""
+        """Widens each starting design to the limits. The other families come right after the first."""
         widest = [network for design in STARTING_DESIGNS if (network := self.widest(design))]
         most = max((self._cost(network).flops for network in widest), default=0)
         found = sorted(widest, key=lambda network: self._cost(network).flops < _FILLED * most)
-        found[1:1] = [
-            network for kind in self._user_kinds if (network := next(self._networks_with(kind), None))
-        ]
-        return list(dict.fromkeys(found))
+        return list(dict.fromkeys([*found[:1], *self.other_families(), *found[1:]]))
 
-    def widest(self, design: Design) -> Architecture | None:
+    def other_families(self) -> list[Architecture]:
+        """Lists a network with each of the user's blocks, and one of each family that suits the images."""
+        with_own = (next(self._networks_with(kind), None) for kind in self._user_kinds)
+        return [*filter(None, (*with_own, *map(self.widest, starting_families(self.task.shape))))]
+
+    def widest(self, design: AnyDesign) -> Architecture | None:
         """Returns the widest form of the design that the limits admit."""
         return next(filter(self.admits, reversed(self._widenings(design))), None)
 
@@ -78,7 +82,11 @@ class DefaultSpace(Space):
 
         A few mutations may follow, so that any network of the space can be drawn.
         """
-        (chosen, *wider), share = self._widenings(random_design(random)), 2 ** random.uniform(-1.5, 0)
+        stages = random_design(random)
+        design: AnyDesign = stages
+        if random.random() < _SAMPLES_OF_OTHER_FAMILIES:
+            design = random.choice(all_families(self.task.shape, stages._replace(head=())) or [stages])
+        (chosen, *wider), share = self._widenings(design), 2 ** random.uniform(-1.5, 0)
         for widened in wider:
             params, flops = self._cost(widened)
             if flops > share * self.max_flops or params > share**0.5 * self.max_params:
@@ -135,7 +143,7 @@ class DefaultSpace(Space):
         }
         return Learning(**rounded)
 
-    def _widen(self, design: Design) -> list[Architecture]:
+    def _widen(self, design: AnyDesign) -> list[Architecture]:
         """Lists the design's narrowest form, admitted or not, and then each wider one that is admitted."""
         widths = (min(self.choices.filters) * 1.12**power for power in range(64))
         forms = (

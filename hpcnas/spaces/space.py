@@ -97,6 +97,10 @@ class Space:
         """Lists a few admitted networks that are good on most data, the safest first."""
         return []
 
+    def other_families(self) -> list[Architecture]:
+        """Lists the starting networks that differ in kind from the first. They come right after it."""
+        return []
+
     def canonical(self, architecture: Architecture) -> Architecture:
         """Returns the one way in which the space writes this network, so that none is trained twice."""
         return architecture
