@@ -21,7 +21,11 @@ _LEAST_WAITING = 32
 
 
 class SearchPhase(Phase):
-    """Hands out candidates, and keeps the weights of the fittest and of those that may train on."""
+    """Hands out candidates, and keeps the weights of the fittest and of those that may train on.
+
+    If the plan compares families, the first starting network is the reference: it is promoted to every rung
+    that another network reaches, so that the two can be compared there.
+    """
 
     def __init__(
         self, coordinator: Coordinator, strategy: Strategy, job: CandidateJob, plan: Plan, halving_factor: int
@@ -36,8 +40,10 @@ class SearchPhase(Phase):
             self._history.finished("search").values(),
         )
         assert budget
+        self._families = [str(network) for network in strategy.space.starting_networks()[: plan.families]]
+        self._families_until = plan.families_until_s or 0
         if self._until and budget.time:
-            give_up_at = self._until + _GRACE * (budget.time - self._until)
+            give_up_at = max(self._until + _GRACE * (budget.time - self._until), self._families_until)
             self._job, self.wait_until = replace(job, deadline_s=give_up_at), give_up_at + _LATE_S
         self._next = history.next_number("search")
         self._left = max(budget.trials - history.candidates(), 0) if budget.trials else None
@@ -49,6 +55,10 @@ class SearchPhase(Phase):
         self._halving = SuccessiveHalving(
             plan.rungs, halving_factor, max(_LEAST_WAITING, coordinator.devices)
         )
+        self._begun: dict[str, int] = {}  # the highest rung that each family's network has begun
+        self._top_rung = 0  # that any network has begun
+        for order in history.begun("search"):
+            self._note_begun(order.architecture, order.rung)
         promoted = {order.continues for order in history.begun("search")}
         for trial in finished:
             self._halving.add(trial, trial.trial in promoted)
@@ -61,19 +71,23 @@ class SearchPhase(Phase):
                 strategy.expect(parse(order.architecture))
 
     def ask(self, count: int, now: float) -> list[Assignment]:
-        if self._until and (self._is_hopeless() or now + self._usual_s / 2 > self._until):
+        is_over = bool(self._until and now + self._usual_s / 2 > self._until)
+        if (self._until and self._is_hopeless()) or (is_over and now + self._usual_s > self._families_until):
             return []
         again, self._interrupted = self._interrupted[:count], self._interrupted[count:]
         jobs = [self._assign(order.trial, order.architecture, order.rung, order.continues) for order in again]
         wanted: list[tuple[str, int, int | None]] = []
-        while len(jobs) + len(wanted) < count and (leader := self._to_promote(now)):
+        while len(jobs) + len(wanted) < count and (leader := self._to_promote(now, is_over)):
             self._halving.promote(leader)
+            self._note_begun(leader.architecture, leader.rung + 1)
             wanted.append((leader.architecture, leader.rung + 1, leader.trial))
         room = min(count - len(jobs) - len(wanted), count if self._left is None else self._left)
+        room = min(room, self._families_to_begin()) if is_over else room
         fresh = self._strategy.ask(room) if room > 0 else []
         self._left = self._left and self._left - len(fresh)
         for what in [*wanted, *((str(architecture), 0, None) for architecture in fresh)]:
             jobs.append(self._assign(self._next, *what))
+            self._note_begun(*what[:2])
             self._next += 1
         return jobs
 
@@ -97,7 +111,34 @@ class SearchPhase(Phase):
         if self._is_hopeless() and last.status != "out_of_time":
             raise UserError(f"every candidate has failed; the last was {last.status}: {last.message}")
 
-    def _to_promote(self, now: float) -> Trial | None:
+    def _note_begun(self, architecture: str, rung: int) -> None:
+        self._top_rung = max(rung, self._top_rung)
+        if architecture in self._families:
+            self._begun[architecture] = max(rung, self._begun.get(architecture, 0))
+
+    def _families_to_begin(self) -> int:
+        return sum(
+            network not in self._begun and parse(network) not in self._strategy.seen
+            for network in self._families
+        )
+
+    def _to_promote(self, now: float, is_over: bool) -> Trial | None:
+        """Returns the trial that should train on next. The comparison of families goes before all else."""
+        if not self._families:
+            return None if is_over else self._by_merit(now)
+        reference = self._halving.waiting(self._families[0])
+        if reference and reference.rung < self._top_rung:
+            return reference
+        if not self._top_rung:
+            running = self._history.running("search").values()
+            if self._families_to_begin() or any(order.architecture in self._families for order in running):
+                return None
+            leader = next((leader for leader, _ in self._halving.leaders()), None)
+            if leader is not reference:
+                return leader
+        return None if is_over else self._by_merit(now)
+
+    def _by_merit(self, now: float) -> Trial | None:
         """Once a new candidate could no longer catch up, a rung's leader goes on whatever its place."""
         left_s = self._until - now if self._until else math.inf
         closing = left_s < (1 + self._factor) * self._usual_s

@@ -33,5 +33,11 @@ class SuccessiveHalving:
             if waiting:
                 yield waiting[0], bisect_left(merits, merit(waiting[0])) < len(merits) // self._factor
 
+    def waiting(self, architecture: str) -> Trial | None:
+        """Returns the trial in which this network waits for promotion, if it does."""
+        return next(
+            (trial for rung in self._waiting for trial in rung if trial.architecture == architecture), None
+        )
+
     def promote(self, leader: Trial) -> None:
         self._waiting[leader.rung].remove(leader)

@@ -27,7 +27,7 @@ def baseline_like(flops: int, space: Space, learning: Learning) -> Architecture 
         gaps = {}
         for width in _WIDTHS:
             network = Architecture(tuple(map(_rounded, design.layers(space.task.shape, width))), learning)
-            cost = space.cost(network)
+            cost = space.cost(Architecture(network.layers))
             if cost.params > space.max_params or len(network.layers) >= space.max_layers:
                 break
             if cost.flops <= space.max_flops:

@@ -67,6 +67,7 @@ class Speed(NamedTuple):
 
     fixed_s: float
     flop_s: float  # for each FLOP of one image's forward pass
+    start_s: float = 0.0  # to compile a new network
 
     def step_s(self, flops: float) -> float:
         return self.fixed_s + self.flop_s * flops

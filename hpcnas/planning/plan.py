@@ -13,3 +13,6 @@ class Plan:
     choices: dict[str, list] | None = None
     """The learning settings that suit the data and the budget. The user's own choices replace them."""
     expected_epochs: float | None = None  # of a finalist
+    families: int = 0
+    """How many starting networks are compared even after `search_until_s`, up to `families_until_s`."""
+    families_until_s: float | None = None

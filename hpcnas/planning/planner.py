@@ -29,6 +29,17 @@ def make_plan(
     return plan
 
 
+def margin_for_replacing_first(plan: Plan, problem: Problem, policy: Policy) -> float:
+    """Returns the share fewer errors that a candidate needs to go before the first starting network.
+
+    It is 0 unless the search's trainings are so brief that a small lead says nothing about a full training.
+    """
+    longest = plan.search_steps * policy.halving_factor ** (plan.rungs - 1)
+    final_steps = problem.recipe.steps(plan.expected_epochs or plan.final_epochs, problem.images)
+    is_brief = longest < max(policy.brief_share * final_steps, policy.brief_steps)
+    return policy.brief_lead if plan.families and is_brief else 0
+
+
 def _sized(
     problem: Problem, allocation: Allocation, found: Measurements, policy: Policy, steps: int | None
 ) -> Plan:

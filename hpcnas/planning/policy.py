@@ -52,6 +52,13 @@ class Policy:
     first_rung_share: float = 2 / 3  # of an even share of the steps; a guess
     rung_rounding: float = 0.3  # a rung is added once 70% of it fits, on a logarithmic scale; a guess
 
+    # Families of network are compared first, since they differ by tens of points after seconds.
+    families_share: float = 0.25  # of the time, at most; a guess
+    brief_share: float = 0.1  # of the final training's steps; a shorter one favours what learns soonest
+    brief_steps: int = 300  # measured: fewer do not rank close relatives, however short the final training
+    # After such a training, a network must make this share fewer errors than the first one, to replace it.
+    brief_lead: float = 0.1  # measured: on the suite, families that end worse led by up to half of that
+
     # The final round
     front_networks: int = 4  # that --pareto trains at least; a guess
     closing_s: float = 8.0  # measured: to save the model, write the tables and the report, and leave MPI

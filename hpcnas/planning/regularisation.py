@@ -56,24 +56,37 @@ class FinalAugmentation:
 
     least: Mapping[str, float] = field(default_factory=dict)
     safe: Mapping[str, float] = field(default_factory=dict)  # the most that is known to keep the labels
+    flips_at_test_time: bool = False  # if the network trains with flips
 
     def added_to(self, network: Architecture) -> Architecture:
         """Returns the network with each augmentation at least as strong as planned."""
         own = network.learning.chosen()
-        return _with(network, {name: least for name, least in self.least.items() if own.get(name, 0) < least})
+        return self._with(
+            network, {name: least for name, least in self.least.items() if own.get(name, 0) < least}
+        )
 
     def without_unsafe(self, network: Architecture) -> Architecture:
         """Returns the network with no augmentation that might change labels."""
         own = network.learning.chosen()
-        return _with(network, {name: most for name, most in self.safe.items() if own.get(name, 0) > most})
+        return self._with(
+            network, {name: most for name, most in self.safe.items() if own.get(name, 0) > most}
+        )
+
+    def _with(self, network: Architecture, settings: Mapping[str, Any]) -> Architecture:
+        learning = replace(network.learning, **settings)
+        if self.flips_at_test_time:
+            learning = replace(learning, tta=2 if learning.flip == 0.5 else None)
+        return replace(network, learning=learning)
 
 
 def final_augmentation(
     plan: Plan, problem: Problem, found: Measurements, policy: Policy
 ) -> FinalAugmentation:
     """Plans the finalists' augmentation, from all that has been judged by the end of the search."""
+    # It doubles a prediction's cost, which a user who limits or weighs that cost does not want.
+    flips = problem.space_type.takes_choices and not (problem.limits.flops or problem.pareto)
     if not problem.plans_augmentation:
-        return FinalAugmentation()
+        return FinalAugmentation(flips_at_test_time=flips)
     # Each network of a front would need its own comparison, so there nothing is tried that is not safe.
     epochs = plan.expected_epochs or plan.final_epochs
     tries_undecided = epochs >= policy.epochs_for_undecided and not problem.pareto
@@ -81,7 +94,7 @@ def final_augmentation(
     wanted, safe = (_augmentation(plan, problem, found, known, policy) for known in (usable, found.tolerated))
     names = wanted.keys() - problem.choices
     return FinalAugmentation(
-        {name: wanted[name][0] for name in names}, {name: max(safe.get(name, [0])) for name in names}
+        {name: wanted[name][0] for name in names}, {name: max(safe.get(name, [0])) for name in names}, flips
     )
 
 
@@ -92,10 +105,6 @@ def needs_judging(plan: Plan, problem: Problem, found: Measurements, policy: Pol
     hoped = _augmentation(plan, problem, found, found.tolerated | found.undecided, policy)
     safe = _augmentation(plan, problem, found, found.tolerated, policy)
     return any(hoped[name][0] > safe.get(name, [0])[0] for name in hoped.keys() - problem.choices)
-
-
-def _with(network: Architecture, settings: Mapping[str, Any]) -> Architecture:
-    return replace(network, learning=replace(network.learning, **settings))
 
 
 def _augmentation(

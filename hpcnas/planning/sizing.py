@@ -1,6 +1,7 @@
 """Fits the candidates, their trainings and the final round into a time, at a given speed."""
 
 import math
+from dataclasses import replace
 from statistics import median
 
 from hpcnas.planning.final_round import FinalRound
@@ -24,6 +25,11 @@ class Sizing:
         self._recipe, self._final_round = problem.recipe, final_round
         self._policy: Policy = final_round.policy
         self._usual = usual_flops(problem.task)
+        recipe = self._recipe
+        self._halves = problem.stops_early and not (
+            recipe.search_epochs or recipe.folds > 1 or problem.pareto
+        )
+        self._families = 1 + len(problem.space().other_families()) if self._halves else 1
 
     def plan(self) -> Plan:
         """Plans the largest networks that can be both searched among and trained fully."""
@@ -43,7 +49,22 @@ class Sizing:
         epochs = min(most_epochs, (left_s - search_s) / self._epoch_s(flops))
         steps, rungs = self._rungs(search_s / self._speed.step_s(flops), epochs)
         until_s = self._allocation.spent_s + search_s
-        return Plan(max_flops, self._steps or steps, until_s, most_epochs, rungs, expected_epochs=epochs)
+        plan = Plan(max_flops, self._steps or steps, until_s, most_epochs, rungs, expected_epochs=epochs)
+        if not self._families_s(flops):
+            return plan
+        if rungs == 1:  # a family that leads needs a second rung on which to prove it
+            first = max(steps // policy.halving_factor, policy.least_steps)
+            plan = replace(plan, rungs=2, search_steps=self._steps or first)
+        latest_s = max(self._allocation.spent_s + policy.families_share * left_s, until_s)
+        families = 1 + len(problem.space(max_flops).other_families())
+        return replace(plan, families=families, families_until_s=latest_s)
+
+    def _families_s(self, flops: float) -> float:
+        """Returns the time for a brief training of each family, or 0 if the budget is too short for that."""
+        policy, allocation, speed = self._policy, self._allocation, self._speed
+        candidate_s = speed.start_s + (self._steps or policy.least_steps) * speed.step_s(flops)
+        needed_s = math.ceil(self._families / allocation.devices) * candidate_s
+        return needed_s if self._families > 1 and needed_s < policy.families_share * allocation.left_s else 0
 
     def _largest_flops(self) -> float:
         policy = self._policy
@@ -88,7 +109,7 @@ class Sizing:
         asked_s = min(
             (allocation.trials or 0) / allocation.devices * candidate_s, policy.most_search_share * left_s
         )
-        return max(share * left_s, policy.least_rounds * candidate_s, asked_s)
+        return max(share * left_s, policy.least_rounds * candidate_s, asked_s, self._families_s(flops))
 
     def _rungs(self, steps_a_device: float, final_epochs: float) -> tuple[int, int]:
         """Returns the first rung's steps and the rungs. A longer search gets more and longer candidates."""
@@ -107,7 +128,6 @@ class Sizing:
         rungs = min(
             1 + math.floor(math.log(max(top / first, 1), factor) + policy.rung_rounding), policy.most_rungs
         )
-        halves = problem.stops_early and not (recipe.search_epochs or recipe.folds > 1 or problem.pareto)
-        if not halves or rungs == 1:
+        if not self._halves or rungs == 1:
             return max(round(min(even, longest)), least), 1
         return max(round(min(top / factor ** (rungs - 1), even)), least), rungs

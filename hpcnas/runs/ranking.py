@@ -32,3 +32,18 @@ def best_candidates_first(trials: Iterable[Trial], precision: Precision) -> list
         return precision.is_ahead(below, trial.score, CLEARLY)
 
     return sorted(latest, key=lambda trial: (has_collapsed(trial), merit(trial)))
+
+
+def leads(trials: list[Trial], network: str, reference: str, margin: float, precision: Precision) -> bool:
+    """Says whether a network is clearly ahead of another, and makes the share `margin` fewer errors.
+
+    The two are compared on the highest rung that both have finished. With none, the network leads.
+    """
+    ours, theirs = (
+        {trial.rung: trial.score for trial in trials if trial.architecture == text}
+        for text in (network, reference)
+    )
+    if (rung := max(ours.keys() & theirs.keys(), default=None)) is None:
+        return True
+    has_margin = 1 - ours[rung] <= (1 - margin) * (1 - theirs[rung])
+    return has_margin and precision.is_ahead(ours[rung], theirs[rung], CLEARLY)

@@ -20,6 +20,7 @@ _MOST_FLAT_FEATURES = 4608
 _LEARNING_MUTATIONS = 0.25  # of all mutations
 _SAMPLES_WITH_USER_BLOCK = 0.5  # of all samples, if the user has blocks
 _SAMPLES_OF_OTHER_FAMILIES = 0.25  # of all samples
+_FAMILY_SIZE = 0.6  # of the limit on FLOPs: measured, their FLOPs take longer than those of plain stages
 _ROOM_TO_WIDEN = 5  # the usual limit is at least this many times the narrowest network
 _FILLED = 0.6  # a starting network with less than this share of the largest one's FLOPs is tried later
 _FORMS_TRIED = 16  # of a user's block, in looking for one that fits a starting network
@@ -71,11 +72,14 @@ class DefaultSpace(Space):
     def other_families(self) -> list[Architecture]:
         """Lists a network with each of the user's blocks, and one of each family that suits the images."""
         with_own = (next(self._networks_with(kind), None) for kind in self._user_kinds)
-        return [*filter(None, (*with_own, *map(self.widest, starting_families(self.task.shape))))]
+        others = (self.widest(design, _FAMILY_SIZE) for design in starting_families(self.task.shape))
+        return [*filter(None, (*with_own, *others))]
 
-    def widest(self, design: AnyDesign) -> Architecture | None:
-        """Returns the widest form of the design that the limits admit."""
-        return next(filter(self.admits, reversed(self._widenings(design))), None)
+    def widest(self, design: AnyDesign, share: float = 1) -> Architecture | None:
+        """Returns the widest admitted form of the design, within this share of the FLOPs if any is."""
+        forms = [*filter(self.admits, self._widenings(design))]
+        within = [form for form in forms if self._cost(form).flops <= share * self.max_flops]
+        return within[-1] if within else next(iter(forms), None)
 
     def sample(self, random: Random) -> Architecture:
         """Draws a design, and makes it as wide as a random share of the limits allows.

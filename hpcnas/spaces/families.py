@@ -16,6 +16,8 @@ _LEAST_LINE = 8  # pixels
 _LAST_LINE = 12  # stages are added until the line has at most this many pixels
 _GROWTH = 1.6
 _HEAD_WIDTH = 4  # as a multiple of the last stage's
+# Muon's cost grows with the cube of a layer's width. These layers see few pixels, so it would outweigh them.
+_WIDEST = 256
 
 
 class SharedDesign(NamedTuple):
@@ -33,8 +35,11 @@ class SharedDesign(NamedTuple):
 
     def layers(self, shape: Shape, last_width: float) -> list[Block]:
         part = Shared(over=self.over).part(shape)
-        body = Chain((*self.body.layers(part, last_width), DenseBn(round(last_width))))
-        return [Shared(body, self.over, self.merge), *[DenseBn(round(_HEAD_WIDTH * last_width))] * 2]
+        body = Chain((*self.body.layers(part, last_width), DenseBn(round(min(last_width, _WIDEST)))))
+        return [
+            Shared(body, self.over, self.merge),
+            *[DenseBn(round(min(_HEAD_WIDTH * last_width, _WIDEST)))] * 2,
+        ]
 
 
 class LineDesign(NamedTuple):
@@ -53,6 +58,8 @@ class LineDesign(NamedTuple):
         while length > _LAST_LINE:
             length, stages = -(-length // 2), stages + 1
         layers: list[Block] = [Fold(SIDES[1 - axis])] if shape[1 - axis] > 1 else []
+        if stages * self.depth > 1:  # a lone kernel has few inputs, which keeps it cheap
+            last_width = min(last_width, _WIDEST)
         for later in reversed(range(stages)):
             width = max(round(last_width / _GROWTH**later), 1)
             layers += [Conv1d(width, along=self.along)] * (self.depth - 1)

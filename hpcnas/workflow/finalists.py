@@ -9,7 +9,7 @@ from hpcnas.planning.baseline import baseline_like
 from hpcnas.planning.regularisation import FinalAugmentation
 from hpcnas.runs.events import Entry, Trial
 from hpcnas.runs.history import History
-from hpcnas.runs.ranking import best_candidates_first, best_first
+from hpcnas.runs.ranking import best_candidates_first, best_first, leads
 from hpcnas.runs.tables import pareto_front
 from hpcnas.spaces import Space
 from hpcnas.training.metric_names import Precision
@@ -30,7 +30,8 @@ class FinalistChooser:
     networks_needed: int  # above 1, they are spread along the front
     named_baseline: str | None
     wants_own_baseline: bool
-    last_resort: str  # if no candidate has succeeded
+    first_network: str  # the safest starting network
+    margin: float  # if it is not 0, another network comes first only with this share fewer errors
 
     def needed(self) -> int:
         """Counts the trainings that must take place, however few can run at once."""
@@ -80,15 +81,24 @@ class FinalistChooser:
         ranked: dict[str, int | None] = {}
         for trial in (
             *front,
-            *best_candidates_first(history.succeeded("search"), self.precision),
+            *self._best_candidates(),
             *best_first(slow),
         ):
             ranked.setdefault(self._augmented(trial.architecture), trial.trial)
-        ranked.setdefault(self._augmented(self.last_resort), None)
+        ranked.setdefault(self._augmented(self.first_network), None)
         finals = (history.finished("final").get(entry.trial) for entry in history.finalists)
         tried = {final.architecture: final.status for final in finals if final and final.status != "ok"}
         usable = (network for network in ranked if tried.get(network) != "diverged")
         return {network: ranked[network] for network in sorted(usable, key=tried.__contains__)}
+
+    def _best_candidates(self) -> list[Trial]:
+        trials = self.history.succeeded("search")
+        ranked = best_candidates_first(trials, self.precision)
+        if ranked and self.margin:
+            best = ranked[0].architecture
+            if not leads(trials, best, self.first_network, self.margin, self.precision):
+                ranked.sort(key=lambda trial: trial.architecture != self.first_network)
+        return ranked
 
     def _augmented(self, network: str) -> str:
         return str(self.augmentation.added_to(parse(network)))
@@ -106,7 +116,9 @@ class FinalistChooser:
             named = parse(self.named_baseline)
             network = replace(named, learning=replace(learning, **named.learning.chosen()))
         elif self.wants_own_baseline and parallel >= _PARALLEL_FOR_BASELINE + self.networks_needed:
-            network = baseline_like(self.space.cost(parse(best.architecture)).flops, self.space, learning)
+            network = baseline_like(
+                self.space.cost(Architecture(parse(best.architecture).layers)).flops, self.space, learning
+            )
         seeds = range(self.seed, self.seed + min(1 + parallel // _FEW_NETWORKS, _BASELINE_SEEDS))
         return [
             Entry(trial=0, role="baseline", architecture=str(network), seed=seed) for seed in seeds if network

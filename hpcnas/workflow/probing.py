@@ -59,11 +59,12 @@ def _widest(design: Design, size: float, problem: Problem) -> str:
 
 def _speed(small: list[Trial], large: list[Trial]) -> Speed:
     """Fits a line through the step times of two networks, or through that of one and the origin."""
+    start_s = median(trial.compile_s for trial in large or small)
     if not large:
-        return Speed(0, _step_s(small) / small[0].flops)
+        return Speed(0, _step_s(small) / small[0].flops, start_s)
     added_flops, added_s = large[0].flops - small[0].flops, _step_s(large) - _step_s(small)
     flop_s = added_s / added_flops if min(added_flops, added_s) > 0 else _step_s(large) / large[0].flops
-    return Speed(max(_step_s(large) - flop_s * large[0].flops, 0), flop_s)
+    return Speed(max(_step_s(large) - flop_s * large[0].flops, 0), flop_s, start_s)
 
 
 def _step_s(probes: list[Trial]) -> float:

@@ -18,7 +18,7 @@ from hpcnas.engine.search_phase import SearchPhase
 from hpcnas.errors import InputError
 from hpcnas.planning.description import describe_search
 from hpcnas.planning.inputs import Allocation, Problem
-from hpcnas.planning.planner import make_plan
+from hpcnas.planning.planner import make_plan, margin_for_replacing_first
 from hpcnas.planning.policy import Policy
 from hpcnas.planning.regularisation import final_augmentation
 from hpcnas.runs.events import Budget, Searched, WarmStart
@@ -161,7 +161,8 @@ def _final_round(
         networks_needed=POLICY.front_networks if settings.pareto else 1,
         named_baseline=settings.named_baseline,
         wants_own_baseline=space.sizable and not settings.baseline,
-        last_resort=str([*space.starting_networks(), fitting][0]),
+        first_network=str([*space.starting_networks(), fitting][0]),
+        margin=margin_for_replacing_first(plan, problem, POLICY),
     )
     job = FullJob("", replace(recipe, folds=1), recipe.steps(plan.final_epochs, len(opened.data.train)))
     train_finalists(opened.coordinator, job, ends_s, chooser, POLICY)
