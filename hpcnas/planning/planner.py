@@ -30,7 +30,7 @@ def make_plan(
 
 
 def margin_for_replacing_first(plan: Plan, problem: Problem, policy: Policy) -> float:
-    """Returns the share fewer errors that a candidate needs to go before the first starting network.
+    """Returns the ratio of odds by which a candidate must lead the first starting network, to replace it.
 
     It is 0 unless the search's trainings are so brief that a small lead says nothing about a full training.
     """

@@ -35,7 +35,7 @@ def best_candidates_first(trials: Iterable[Trial], precision: Precision) -> list
 
 
 def leads(trials: list[Trial], network: str, reference: str, margin: float, precision: Precision) -> bool:
-    """Says whether a network is clearly ahead of another, and makes the share `margin` fewer errors.
+    """Says whether a network is clearly ahead of another, and has `margin` times its odds of being right.
 
     The two are compared on the highest rung that both have finished. With none, the network leads.
     """
@@ -45,5 +45,5 @@ def leads(trials: list[Trial], network: str, reference: str, margin: float, prec
     )
     if (rung := max(ours.keys() & theirs.keys(), default=None)) is None:
         return True
-    has_margin = 1 - ours[rung] <= (1 - margin) * (1 - theirs[rung])
+    has_margin = ours[rung] * (1 - theirs[rung]) >= margin * theirs[rung] * (1 - ours[rung])
     return has_margin and precision.is_ahead(ours[rung], theirs[rung], CLEARLY)

@@ -31,7 +31,7 @@ class FinalistChooser:
     named_baseline: str | None
     wants_own_baseline: bool
     first_network: str  # the safest starting network
-    margin: float  # if it is not 0, another network comes first only with this share fewer errors
+    margin: float  # if it is not 0, another network comes first only with this ratio of odds
 
     def needed(self) -> int:
         """Counts the trainings that must take place, however few can run at once."""

@@ -48,8 +48,25 @@ def test_default_samples_do_not_run_out(task):
 
 
 def test_default_space_has_every_kind_of_layer():
-    words = {layer.word for each in admitted(SPACES["default"](CIFAR), 300) for layer in each.layers}
-    assert words == {"convbn", "res", "maxpool", "gap", "dropout", "dense"}
+    words = {layer.word for each in admitted(SPACES["default"](CIFAR), 500) for layer in each.layers}
+    assert words == {word for word, kind in blocks.BLOCKS.items() if kind.frequency}
+
+
+@pytest.mark.parametrize(
+    ("shape", "first_words"),
+    [
+        ((32, 32, 3), ["shared", "fold", "fold", "shared"]),
+        ((27, 18, 1), ["fold", "fold"]),
+        ((1, 500, 3), ["shared", "conv1d"]),
+        ((500, 1, 1), ["conv1d"]),
+        ((4, 4, 1), []),
+    ],
+)
+def test_the_families_that_suit_the_images_follow_the_first_starting_network(shape, first_words):
+    space = DefaultSpace(Task(shape, 5))
+    others = space.other_families()
+    assert [network.layers[0].word for network in others] == first_words
+    assert space.starting_networks()[1 : 1 + len(others)] == others and all(map(space.admits, others))
 
 
 def test_metabuilder_has_the_actions_of_table_1():

@@ -89,3 +89,17 @@ def test_the_manuals_training_step_lowers_the_loss(saved):
         for params in (names["variables"]["params"], names["params"])
     )
     assert after < before
+
+
+def test_test_time_flips_are_part_of_every_form_of_the_model(saved):
+    plain = hpcnas.load(saved(NETWORK, SHAPE))
+    module, variables = plain.flax()
+    expected = (module.apply(variables, IMAGES) + module.apply(variables, IMAGES[:, :, ::-1])) / 2
+    folder = saved(NETWORK + " tta(2)", SHAPE)
+    model = hpcnas.load(folder)
+    module, variables = model.flax()
+    np.testing.assert_allclose(module.apply(variables, IMAGES), expected, atol=1e-4)
+    np.testing.assert_allclose(model.probabilities(IMAGES), jax.nn.softmax(expected), atol=1e-3)
+    model.export_onnx(folder / "model.onnx")
+    (logits,) = onnxruntime.InferenceSession(folder / "model.onnx").run(["logits"], {"images": IMAGES})
+    np.testing.assert_allclose(logits, expected, atol=1e-3)

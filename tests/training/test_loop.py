@@ -151,3 +151,14 @@ def test_short_memory_gives_a_smaller_batch_and_the_same_epochs(trainer, cause):
     whole, fitted = trainer.run(job), trainer.run(short)
     assert whole.batch == 32 > fitted.batch >= 2 and fitted.fitness > 0.9
     assert (fitted.steps, fitted.epochs) == (whole.steps, whole.epochs)
+
+
+def test_with_test_time_flips_an_image_and_its_mirror_image_score_alike(tmp_path):
+    images, labels = np.random.default_rng(0).integers(0, 256, (200, 6, 6), np.uint8), np.arange(200) % 2
+    weights, confusions = str(tmp_path / "weights"), []
+    for test in (images[100:], images[100:, :, ::-1]):
+        trainer = Trainer(data.from_arrays(images[:100], labels[:100], test=(test, labels[100:])), detect())
+        trainer.run(CandidateJob("dense(8)", RECIPES["default"], 3, save_to=weights))
+        jobs = (ScoringJob(text, RECIPES["default"], weights) for text in ("dense(8)", "dense(8) tta(2)"))
+        confusions.append([trainer.run(job).confusion for job in jobs])
+    assert confusions[0][0] != confusions[1][0] and confusions[0][1] == confusions[1][1] != ()

@@ -1,0 +1,61 @@
+"""A search against the clock first compares families of network, on a simulated cluster."""
+
+from dataclasses import replace
+
+import pytest
+
+from hpcnas.architecture import parse
+from hpcnas.errors import Stopped
+from hpcnas.training.job import CandidateJob, ProbeJob
+from tests.simulating import modelled
+
+BRIEF = {"time": "5m"}
+
+
+def folding_scores(first_rung, later, stops=None):
+    """Networks that fold the height score these, and all others 0.5."""
+
+    def pretend(job):
+        outcome = modelled(job, 5e8)
+        if isinstance(job, ProbeJob) or not outcome.fitness:
+            return outcome
+        if stops and isinstance(job, CandidateJob) and job.start_from:
+            raise stops.pop()
+        own = later if getattr(job, "start_from", True) or job.purpose != "search" else first_rung
+        return replace(outcome, fitness=own if job.architecture.startswith("fold(height)") else 0.5)
+
+    return pretend
+
+
+def first_word(run):
+    return parse(run.history.finalists[0].architecture).layers[0].word
+
+
+@pytest.mark.parametrize("workers", [1, 2, 8])
+@pytest.mark.parametrize(
+    ("first_rung", "later", "winner"), [(0.6, 0.9, "fold"), (0.9, 0.53, "convbn"), (0.3, 0.3, "convbn")]
+)
+def test_a_family_wins_only_with_a_wide_lead_that_lasts(search, workers, first_rung, later, winner):
+    run = search(workers, folding_scores(first_rung, later), **BRIEF)
+    tried = [parse(trial.architecture).layers[0] for trial in run.history.first_rung()]
+    assert {"convbn", "fold(height)", "fold(width)"} <= {*map(str, tried), *(layer.word for layer in tried)}
+    assert first_word(run) == winner and run.history.elapsed_s < 300
+
+
+def test_the_first_network_reaches_every_rung_that_its_rival_does_even_after_a_stop(search):
+    pretend = folding_scores(0.6, 0.9, [Stopped("pretended")])
+    with pytest.raises(Stopped):
+        search(1, pretend, **BRIEF)
+    trials = search(1, pretend, **BRIEF).history.succeeded("search")
+    assert (trials[0].architecture, 1) in {(trial.architecture, trial.rung) for trial in trials}
+
+
+@pytest.mark.parametrize(
+    ("given", "views"), [({}, 2), ({"max_flops": 500_000}, None), ({"choices": {"flip": [0]}}, None)]
+)
+def test_a_winner_that_trains_with_flips_also_predicts_with_them_unless_flops_are_limited(
+    search, given, views
+):
+    run = search(1, lambda job: replace(modelled(job), tolerated=("flip(1)",)), trials=1, **given)
+    (candidate,), final = run.history.first_rung(), run.history.finished("final")[0]
+    assert parse(final.architecture).learning.tta == views and final.flops == (views or 1) * candidate.flops
