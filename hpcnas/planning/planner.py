@@ -37,7 +37,7 @@ def margin_for_replacing_first(plan: Plan, problem: Problem, policy: Policy) -> 
     longest = plan.search_steps * policy.halving_factor ** (plan.rungs - 1)
     final_steps = problem.recipe.steps(plan.expected_epochs or plan.final_epochs, problem.images)
     is_brief = longest < max(policy.brief_share * final_steps, policy.brief_steps)
-    return policy.brief_lead if plan.families and is_brief else 0
+    return policy.brief_lead if is_brief and problem.space_type.sizable and not problem.pareto else 0
 
 
 def _sized(

@@ -1,5 +1,6 @@
 """Orders trials by their validation scores."""
 
+from collections import defaultdict
 from collections.abc import Iterable
 
 from hpcnas.runs.events import Trial
@@ -34,16 +35,23 @@ def best_candidates_first(trials: Iterable[Trial], precision: Precision) -> list
     return sorted(latest, key=lambda trial: (has_collapsed(trial), merit(trial)))
 
 
-def leads(trials: list[Trial], network: str, reference: str, margin: float, precision: Precision) -> bool:
-    """Says whether a network is clearly ahead of another, and has `margin` times its odds of being right.
+def wide_leaders(trials: Iterable[Trial], reference: str, margin: float, precision: Precision) -> set[str]:
+    """Returns the networks that are clearly ahead of the reference, with `margin` times its odds.
 
-    The two are compared on the highest rung that both have finished. With none, the network leads.
+    Each is compared on the highest rung that both have finished. The reference itself counts, and so does a
+    network that shares no rung with it.
     """
-    ours, theirs = (
-        {trial.rung: trial.score for trial in trials if trial.architecture == text}
-        for text in (network, reference)
-    )
-    if (rung := max(ours.keys() & theirs.keys(), default=None)) is None:
-        return True
-    has_margin = ours[rung] * (1 - theirs[rung]) >= margin * theirs[rung] * (1 - ours[rung])
-    return has_margin and precision.is_ahead(ours[rung], theirs[rung], CLEARLY)
+    scores: dict[str, dict[int, float]] = defaultdict(dict)
+    for trial in trials:
+        scores[trial.architecture][trial.rung] = trial.score
+    references = scores[reference]
+
+    def leads(own: dict[int, float]) -> bool:
+        if (rung := max(own.keys() & references.keys(), default=None)) is None:
+            return True
+        ours, theirs = own[rung], references[rung]
+        return ours * (1 - theirs) >= margin * theirs * (1 - ours) and precision.is_ahead(
+            ours, theirs, CLEARLY
+        )
+
+    return {reference, *(network for network, own in scores.items() if leads(own))}

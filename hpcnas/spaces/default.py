@@ -9,7 +9,7 @@ from random import Random
 
 from hpcnas.architecture import Architecture, Learning, Task
 from hpcnas.architecture.block import redraw
-from hpcnas.architecture.blocks import BLOCKS, Block, user_blocks
+from hpcnas.architecture.blocks import BLOCKS, Block, Fold, Shared, user_blocks
 from hpcnas.architecture.genes import nearest
 from hpcnas.spaces.choices import Choices
 from hpcnas.spaces.families import AnyDesign, all_families, starting_families
@@ -74,6 +74,9 @@ class DefaultSpace(Space):
         with_own = (next(self._networks_with(kind), None) for kind in self._user_kinds)
         others = (self.widest(design, _FAMILY_SIZE) for design in starting_families(self.task.shape))
         return [*filter(None, (*with_own, *others))]
+
+    def is_of_other_family(self, architecture: Architecture) -> bool:
+        return any(isinstance(layer, Fold | Shared) for layer in architecture.layers)
 
     def widest(self, design: AnyDesign, share: float = 1) -> Architecture | None:
         """Returns the widest admitted form of the design, within this share of the FLOPs if any is."""

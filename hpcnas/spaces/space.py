@@ -101,6 +101,10 @@ class Space:
         """Lists the starting networks that differ in kind from the first. They come right after it."""
         return []
 
+    def is_of_other_family(self, architecture: Architecture) -> bool:
+        """Tells whether a network differs in kind from the first starting network."""
+        return False
+
     def canonical(self, architecture: Architecture) -> Architecture:
         """Returns the one way in which the space writes this network, so that none is trained twice."""
         return architecture

@@ -9,7 +9,7 @@ from hpcnas.planning.baseline import baseline_like
 from hpcnas.planning.regularisation import FinalAugmentation
 from hpcnas.runs.events import Entry, Trial
 from hpcnas.runs.history import History
-from hpcnas.runs.ranking import best_candidates_first, best_first, leads
+from hpcnas.runs.ranking import best_candidates_first, best_first, wide_leaders
 from hpcnas.runs.tables import pareto_front
 from hpcnas.spaces import Space
 from hpcnas.training.metric_names import Precision
@@ -31,7 +31,8 @@ class FinalistChooser:
     named_baseline: str | None
     wants_own_baseline: bool
     first_network: str  # the safest starting network
-    margin: float  # if it is not 0, another network comes first only with this ratio of odds
+    margin: float  # the ratio of odds by which one of another family must lead it, or 0
+    doubts_all: bool  # whether every other network must
 
     def needed(self) -> int:
         """Counts the trainings that must take place, however few can run at once."""
@@ -92,13 +93,19 @@ class FinalistChooser:
         return {network: ranked[network] for network in sorted(usable, key=tried.__contains__)}
 
     def _best_candidates(self) -> list[Trial]:
+        """Ranks the candidates. After brief trainings, those whose lead may be misleading come last."""
         trials = self.history.succeeded("search")
         ranked = best_candidates_first(trials, self.precision)
-        if ranked and self.margin:
-            best = ranked[0].architecture
-            if not leads(trials, best, self.first_network, self.margin, self.precision):
-                ranked.sort(key=lambda trial: trial.architecture != self.first_network)
-        return ranked
+        if not self.margin:
+            return ranked
+        trusted = wide_leaders(trials, self.first_network, self.margin, self.precision)
+
+        def is_doubted(network: str) -> bool:
+            return network not in trusted and (
+                self.doubts_all or self.space.is_of_other_family(parse(network))
+            )
+
+        return sorted(ranked, key=lambda trial: is_doubted(trial.architecture))
 
     def _augmented(self, network: str) -> str:
         return str(self.augmentation.added_to(parse(network)))

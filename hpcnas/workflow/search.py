@@ -163,6 +163,7 @@ def _final_round(
         wants_own_baseline=space.sizable and not settings.baseline,
         first_network=str([*space.starting_networks(), fitting][0]),
         margin=margin_for_replacing_first(plan, problem, POLICY),
+        doubts_all=bool(plan.search_until_s) and problem.stops_early,
     )
     job = FullJob("", replace(recipe, folds=1), recipe.steps(plan.final_epochs, len(opened.data.train)))
     train_finalists(opened.coordinator, job, ends_s, chooser, POLICY)

@@ -13,37 +13,43 @@ BRIEF = {"time": "5m"}
 
 
 def folding_scores(first_rung, later, stops=None):
-    """Networks that fold the height score these, and all others 0.5."""
+    """Networks that fold the height score these, and all others 0.4 and then 0.8."""
 
     def pretend(job):
-        outcome = modelled(job, 5e8)
+        outcome = modelled(job, 3e9)
         if isinstance(job, ProbeJob) or not outcome.fitness:
             return outcome
         if stops and isinstance(job, CandidateJob) and job.start_from:
             raise stops.pop()
-        own = later if getattr(job, "start_from", True) or job.purpose != "search" else first_rung
-        return replace(outcome, fitness=own if job.architecture.startswith("fold(height)") else 0.5)
+        is_first = isinstance(job, CandidateJob) and not job.start_from
+        folding, other = (first_rung, 0.4) if is_first else (later, 0.8)
+        return replace(outcome, fitness=folding if "fold(height)" in job.architecture else other)
 
     return pretend
 
 
-def first_word(run):
-    return parse(run.history.finalists[0].architecture).layers[0].word
+def family_of_finalist(run):
+    return "fold" if "fold" in run.history.finalists[0].architecture else "convbn"
 
 
 @pytest.mark.parametrize("workers", [1, 2, 8])
 @pytest.mark.parametrize(
-    ("first_rung", "later", "winner"), [(0.6, 0.9, "fold"), (0.9, 0.53, "convbn"), (0.3, 0.3, "convbn")]
+    ("first_rung", "later", "winner"), [(0.5, 0.98, "fold"), (0.7, 0.82, "convbn"), (0.3, 0.3, "convbn")]
 )
 def test_a_family_wins_only_with_a_wide_lead_that_lasts(search, workers, first_rung, later, winner):
     run = search(workers, folding_scores(first_rung, later), **BRIEF)
     tried = [parse(trial.architecture).layers[0] for trial in run.history.first_rung()]
     assert {"convbn", "fold(height)", "fold(width)"} <= {*map(str, tried), *(layer.word for layer in tried)}
-    assert first_word(run) == winner and run.history.elapsed_s < 300
+    assert family_of_finalist(run) == winner and run.history.elapsed_s < 300
+
+
+@pytest.mark.parametrize(("score", "winner"), [(0.43, "convbn"), (0.9, "fold")])
+def test_so_it_is_after_a_count_of_brief_trials(search, score, winner):
+    assert family_of_finalist(search(1, folding_scores(score, 0.8), trials=4)) == winner
 
 
 def test_the_first_network_reaches_every_rung_that_its_rival_does_even_after_a_stop(search):
-    pretend = folding_scores(0.6, 0.9, [Stopped("pretended")])
+    pretend = folding_scores(0.5, 0.98, [Stopped("pretended")])
     with pytest.raises(Stopped):
         search(1, pretend, **BRIEF)
     trials = search(1, pretend, **BRIEF).history.succeeded("search")
