@@ -57,7 +57,7 @@ class Policy:
     brief_share: float = 0.1  # of the final training's steps; a shorter one favours what learns soonest
     brief_steps: int = 300  # measured: fewer do not rank close relatives, however short the final training
     # After such a training, a network needs this many times the first one's odds of being right.
-    brief_lead: float = 1.25  # tuned: at 120 steps, families that end worse had up to 1.05, and others 1.5 up
+    brief_lead: float = 1.25  # tuned: at 120 steps, families that end worse had up to 1.05, and others 1.4 up
 
     # The final round
     front_networks: int = 4  # that --pareto trains at least; a guess
