@@ -10,7 +10,7 @@ from hpcnas.errors import InputError
 Shape = tuple[int, ...]
 Padding = Literal["same", "valid"]
 Side = Literal["height", "width"]
-Size = int | tuple[int, int]  # of a square window, or a window's height and width
+Size = int | tuple[int, ...]  # of a square window, or a window's height and width
 
 SIDES: tuple[Side, Side] = ("height", "width")
 MAX_WINDOW = 1024
@@ -39,7 +39,7 @@ class Window(NamedTuple):
         return total // 2, total - total // 2
 
 
-def both_sides(size: Size) -> tuple[int, int]:
+def both_sides(size: Size) -> tuple[int, ...]:
     """Returns a window's height and width."""
     return (size, size) if isinstance(size, int) else size
 

@@ -81,4 +81,5 @@ def all_families(shape: Shape, body: Design) -> list[AnyDesign]:
     """Lists the forms of every family that suits the images. The shared ones read each part with `body`."""
     shared = (SharedDesign(over, body, merge) for over in get_args(Parts) for merge in get_args(Merge))
     lines = (LineDesign(side, depth, regions) for side in SIDES for depth in (1, 2) for regions in (1, 3))
-    return [design for design in (*shared, *lines) if design.suits(shape)]
+    designs: list[SharedDesign | LineDesign] = [*shared, *lines]
+    return [design for design in designs if design.suits(shape)]

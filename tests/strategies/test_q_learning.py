@@ -37,7 +37,9 @@ def test_the_papers_layers_need_only_its_16_numbers():
 @pytest.mark.parametrize("space", SPACES)
 def test_every_action_has_a_row_of_its_own(space):
     actions = Actions(SPACES[space](TASK)).all
-    assert len({row(action).tobytes() for action in actions} - {bytes(4 * len(COLUMNS))}) == len(actions)
+    extra = SPACES[space](TASK).extra_features
+    described = {row(action, extra).tobytes() for action in actions}
+    assert len(described - {bytes(4 * len(COLUMNS + extra))}) == len(actions)
 
 
 def test_epsilon_follows_the_papers_schedule(log, fits):

@@ -23,7 +23,7 @@ class Conv1d(Block):
     family = "convolution"
 
     filters: int = gene(1, MAX_WIDTH, choices="filters")
-    k: int = gene(1, MAX_WINDOW, default=5, choices=(1, 3, 5, 7), always_written=True)
+    k: int = gene(1, MAX_WINDOW, default=5, choices="k", always_written=True)
     along: Side = gene(default="width", choices=SIDES)
     pool: int = gene(1, MAX_WINDOW, default=1, choices=(1, 2, 4))
 
@@ -53,8 +53,8 @@ class Conv1d(Block):
     @classmethod
     def variants(cls, choices: ValueLists) -> list[Self]:
         """Offers one kernel size and every other width, which keeps an agent's actions few."""
-        widths = choices["filters"][::2]
-        return [cls(width, 5, side, pool) for width in widths for side in SIDES for pool in (1, 2)]
+        widths, k = choices["filters"][::2], max(choices["k"])
+        return [cls(width, k, side, pool) for width in widths for side in SIDES for pool in (1, 2)]
 
     def mutate(self, choices: ValueLists, random: Random) -> Self:
         """Makes the block one step wider or narrower, or draws another gene again."""
