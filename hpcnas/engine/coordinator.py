@@ -48,6 +48,7 @@ class Coordinator:
         """`stop_at` is when, on the pool's clock, this job has to end even if the run is unfinished."""
         self.run, self.task, self.display = run, task, display
         self.workers: dict[int, Ready] = {}
+        self.chores: list[Callable[[], None]] = []  # they wait until training is under way
         self._pool, self._stop_at = pool, stop_at
         self._earlier_s = run.history.elapsed_s
         self._last_heard: dict[int, float] = {}  # of every rank that is not retired
@@ -74,10 +75,9 @@ class Coordinator:
         """The sizes of the sets of devices that can share a training."""
         return tuple(map(len, placement.pools(self.workers.values())))
 
-    def start(self, setup: Setup, meanwhile: Callable[[], None]) -> None:
+    def start(self, setup: Setup) -> None:
         """Starts the workers and waits for them. Those much later than the first join in when they can."""
         ranks = self._pool.start(setup)
-        meanwhile()
         self._last_heard = dict.fromkeys(ranks, self.now() + setup.hang_s)
         while not self.workers:
             self._listen()
@@ -91,6 +91,8 @@ class Coordinator:
         self._phase_began = self.now()
         exhausted = self._fill(phase)
         phase.under_way()
+        while self.chores and any(key.purpose != "probe" for key in self._running):
+            self.chores.pop()()
         while not exhausted or len(self._running) > len(self._abandoned):
             if self.now() > phase.wait_until:
                 self._abandoned = set(self._running)

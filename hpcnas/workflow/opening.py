@@ -53,7 +53,8 @@ class OpenRun:
         )
         for note in data.notes:
             say(f"  {note}")
-        coordinator.start(self.setup, meanwhile=lambda: run.write_splits(data.split_rows()))
+        coordinator.chores.append(lambda: run.write_splits(data.split_rows()))
+        coordinator.start(self.setup)
         models = Counter({worker.device: worker.model for worker in coordinator.workers.values()}.values())
         devices = ", ".join(f"{count} x {model}" for model, count in models.items())
         say(f"Workers: {len(coordinator.workers)}, on {devices}")
