@@ -156,6 +156,8 @@ class Coordinator:
             started_s=now,
             rung=assignment.rung,
             continues=assignment.continues,
+            parent=assignment.parent,
+            is_starting=assignment.is_starting,
             role=assignment.role,
             search_trial=assignment.search_trial,
             turn_s=job.max_train_s if isinstance(job, FullJob) else None,

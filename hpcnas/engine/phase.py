@@ -20,6 +20,8 @@ class Assignment:
     continues: int | None = None
     role: Role | None = None
     search_trial: int | None = None
+    parent: int | None = None
+    is_starting: bool = False
 
     @property
     def key(self) -> Key:

@@ -6,10 +6,12 @@ from dataclasses import replace
 
 from hpcnas.architecture import parse
 from hpcnas.engine.coordinator import Coordinator
+from hpcnas.engine.families import FamilyComparison
 from hpcnas.engine.phase import Assignment, Phase
 from hpcnas.engine.successive_halving import SuccessiveHalving
 from hpcnas.errors import UserError
 from hpcnas.planning.plan import Plan
+from hpcnas.planning.policy import Policy
 from hpcnas.runs.events import Trial
 from hpcnas.strategies import Evaluation, Strategy
 from hpcnas.training.job import CandidateJob
@@ -21,26 +23,25 @@ _LEAST_WAITING = 32
 
 
 class SearchPhase(Phase):
-    """Hands out candidates, and keeps the weights of the fittest and of those that may train on.
-
-    If the plan compares families, the first starting network is the reference: it is promoted to every rung
-    that another network reaches, so that the two can be compared there.
-    """
+    """Hands out candidates, and keeps the weights of the fittest and of those that may train on."""
 
     def __init__(
-        self, coordinator: Coordinator, strategy: Strategy, job: CandidateJob, plan: Plan, halving_factor: int
+        self, coordinator: Coordinator, strategy: Strategy, job: CandidateJob, plan: Plan, policy: Policy
     ) -> None:
         """`job` is every new candidate's, but for its architecture."""
         self._coordinator, self._strategy, self._job = coordinator, strategy, job
         self._run, self._history = coordinator.run, coordinator.run.history
-        self._until, self._rungs, self._factor = plan.search_until_s, plan.rungs, halving_factor
+        self._until, self._rungs, self._factor = plan.search_until_s, plan.rungs, policy.halving_factor
         history, budget, finished = (
             self._history,
             self._history.budget,
             self._history.finished("search").values(),
         )
         assert budget
-        self._families = [str(network) for network in strategy.space.starting_networks()[: plan.families]]
+        self._starting = [str(network) for network in strategy.space.starting_networks()]
+        self._numbers = {
+            order.architecture: order.trial for order in history.begun("search") if not order.rung
+        }
         self._families_until = plan.families_until_s or 0
         if self._until and budget.time:
             give_up_at = max(self._until + _GRACE * (budget.time - self._until), self._families_until)
@@ -52,13 +53,11 @@ class SearchPhase(Phase):
         self._interrupted = sorted(history.running("search").values(), key=lambda order: order.trial)
         self._fittest = self._run.fittest_kept_candidate()
         self._fittest_is_spent = False  # whether its weights are kept only because it is the fittest
-        self._halving = SuccessiveHalving(
-            plan.rungs, halving_factor, max(_LEAST_WAITING, coordinator.devices)
+        self._halving = SuccessiveHalving(plan.rungs, self._factor, max(_LEAST_WAITING, coordinator.devices))
+        self._families = FamilyComparison(
+            self._starting[: plan.families], strategy, self._halving, policy.rival_lead
         )
-        self._begun: dict[str, int] = {}  # the highest rung that each family's network has begun
-        self._top_rung = 0  # that any network has begun
-        for order in history.begun("search"):
-            self._note_begun(order.architecture, order.rung)
+        self._families.top_rung = max((order.rung for order in history.begun("search")), default=0)
         promoted = {order.continues for order in history.begun("search")}
         for trial in finished:
             self._halving.add(trial, trial.trial in promoted)
@@ -75,19 +74,25 @@ class SearchPhase(Phase):
         if (self._until and self._is_hopeless()) or (is_over and now + self._usual_s > self._families_until):
             return []
         again, self._interrupted = self._interrupted[:count], self._interrupted[count:]
-        jobs = [self._assign(order.trial, order.architecture, order.rung, order.continues) for order in again]
-        wanted: list[tuple[str, int, int | None]] = []
-        while len(jobs) + len(wanted) < count and (leader := self._to_promote(now, is_over)):
+        jobs = [
+            self._assign(order.trial, order.architecture, order.rung, order.continues, order.parent)
+            for order in again
+        ]
+        while len(jobs) < count and (leader := self._to_promote(now, is_over)):
             self._halving.promote(leader)
-            self._note_begun(leader.architecture, leader.rung + 1)
-            wanted.append((leader.architecture, leader.rung + 1, leader.trial))
-        room = min(count - len(jobs) - len(wanted), count if self._left is None else self._left)
-        room = min(room, self._families_to_begin()) if is_over else room
+            self._families.top_rung = max(leader.rung + 1, self._families.top_rung)
+            jobs.append(
+                self._assign(self._next, leader.architecture, leader.rung + 1, leader.trial, leader.parent)
+            )
+            self._next += 1
+        room = min(count - len(jobs), count if self._left is None else self._left)
+        room = min(room, self._families.not_begun()) if is_over else room
         fresh = self._strategy.ask(room) if room > 0 else []
         self._left = self._left and self._left - len(fresh)
-        for what in [*wanted, *((str(architecture), 0, None) for architecture in fresh)]:
-            jobs.append(self._assign(self._next, *what))
-            self._note_begun(*what[:2])
+        for network in fresh:
+            parent = self._numbers.get(str(self._strategy.parent_of(network)))
+            jobs.append(self._assign(self._next, str(network), 0, None, parent))
+            self._numbers[str(network)] = self._next
             self._next += 1
         return jobs
 
@@ -111,35 +116,14 @@ class SearchPhase(Phase):
         if self._is_hopeless() and last.status != "out_of_time":
             raise UserError(f"every candidate has failed; the last was {last.status}: {last.message}")
 
-    def _note_begun(self, architecture: str, rung: int) -> None:
-        self._top_rung = max(rung, self._top_rung)
-        if architecture in self._families:
-            self._begun[architecture] = max(rung, self._begun.get(architecture, 0))
-
-    def _families_to_begin(self) -> int:
-        return sum(
-            network not in self._begun and parse(network) not in self._strategy.seen
-            for network in self._families
-        )
-
     def _to_promote(self, now: float, is_over: bool) -> Trial | None:
         """Returns the trial that should train on next. The comparison of families goes before all else."""
-        if not self._families:
-            return None if is_over else self._by_merit(now)
-        reference = self._halving.waiting(self._families[0])
-        if reference and reference.rung < self._top_rung:
-            return reference
-        if not self._top_rung:
-            running = self._history.running("search").values()
-            if self._families_to_begin() or any(order.architecture in self._families for order in running):
-                return None
-            leader = next((leader for leader, _ in self._halving.leaders()), None)
-            if leader is not reference:
-                return leader
-        return None if is_over else self._by_merit(now)
+        if self._families.is_on_first_rung(self._history.running("search").values()):
+            return None
+        return self._families.to_promote() or (None if is_over else self._by_merit(now))
 
     def _by_merit(self, now: float) -> Trial | None:
-        """Once a new candidate could no longer catch up, a rung's leader goes on whatever its place."""
+        """Returns a leader that has earned promotion, or any once no new candidate could catch up."""
         left_s = self._until - now if self._until else math.inf
         closing = left_s < (1 + self._factor) * self._usual_s
         for leader, earned in self._halving.leaders():
@@ -164,7 +148,9 @@ class SearchPhase(Phase):
         failures = len(self._history.finished("search")) - self._earlier_failures
         return not self._any_success and failures >= _HOPELESS_AFTER + len(self._coordinator.workers)
 
-    def _assign(self, number: int, architecture: str, rung: int, continues: int | None) -> Assignment:
+    def _assign(
+        self, number: int, architecture: str, rung: int, continues: int | None, parent: int | None
+    ) -> Assignment:
         steps, start_from, steps_before = self._job.steps * self._factor**rung, None, 0
         earlier = None if continues is None else self._history.finished("search").get(continues)
         # A finished run has pruned its weights, so after an extension the training starts over.
@@ -179,4 +165,6 @@ class SearchPhase(Phase):
             save_to=str(self._run.weights_of(number, "search")),
             save_above=self._fittest.score if self._fittest and rung + 1 >= self._rungs else -1.0,
         )
-        return Assignment(number, job, rung, continues)
+        return Assignment(
+            number, job, rung, continues, parent=parent, is_starting=architecture in self._starting
+        )

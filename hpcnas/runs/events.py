@@ -49,6 +49,8 @@ class Order:
     # Of a candidate:
     rung: int = 0
     continues: int | None = None  # the trial whose training it continues
+    parent: int | None = None  # the first trial of the network that it was bred from
+    is_starting: bool = False  # whether it is one of the space's starting networks
     search_trial: int | None = None  # the candidate that a full training or a probe came from
     # Of a full training:
     role: Role | None = None

@@ -35,6 +35,11 @@ def best_candidates_first(trials: Iterable[Trial], precision: Precision) -> list
     return sorted(latest, key=lambda trial: (has_collapsed(trial), merit(trial)))
 
 
+def has_odds(ours: float, theirs: float, ratio: float) -> bool:
+    """Says whether our score's odds are at least `ratio` times theirs. Odds suit easy and hard data alike."""
+    return ours * (1 - theirs) >= ratio * theirs * (1 - ours)
+
+
 def wide_leaders(trials: Iterable[Trial], reference: str, margin: float, precision: Precision) -> set[str]:
     """Returns the networks that are clearly ahead of the reference, with `margin` times its odds.
 
@@ -50,8 +55,6 @@ def wide_leaders(trials: Iterable[Trial], reference: str, margin: float, precisi
         if (rung := max(own.keys() & references.keys(), default=None)) is None:
             return True
         ours, theirs = own[rung], references[rung]
-        return ours * (1 - theirs) >= margin * theirs * (1 - ours) and precision.is_ahead(
-            ours, theirs, CLEARLY
-        )
+        return has_odds(ours, theirs, margin) and precision.is_ahead(ours, theirs, CLEARLY)
 
     return {reference, *(network for network, own in scores.items() if leads(own))}

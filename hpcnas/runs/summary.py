@@ -55,7 +55,26 @@ def remarks(run: Run, winner: SummaryRow) -> list[str]:
         )
     if winner.final.role == "ablation":
         found.append("The best finalist was also trained with less augmentation, and that training won.")
-    return [*found, *filter(None, [verdict(run.history, run.info.metric)])]
+    return [*found, *filter(None, [_gain_remark(run, winner), verdict(run.history, run.info.metric)])]
+
+
+def _gain_remark(run: Run, winner: SummaryRow) -> str | None:
+    """Says what the search added to its starting networks, by scores after trainings of equal length."""
+    trials, number = run.history.succeeded("search"), winner.final.search_trial
+    starting = [trial for trial in trials if trial.is_starting]
+    if not starting or number is None or not (source := run.history.finished("search").get(number)):
+        return None
+    if source.architecture == (first := min(starting, key=lambda trial: trial.trial).architecture):
+        return "The winner is the first starting network, so the search added nothing to it."
+    rivals = [trial for trial in starting if trial.architecture == first or not source.is_starting]
+    own = {trial.rung: trial for trial in trials if trial.architecture == source.architecture}
+    if not (rival := next((trial for trial in best_first(rivals) if trial.rung in own), None)):
+        return None
+    origin, other = ("a starting network", "first") if source.is_starting else ("no starting network", "best")
+    return (
+        f"The winner is {origin}. After {rival.steps:,} steps it scored {own[rival.rung].score:.2%}, and the "
+        f"{other} starting network {rival.score:.2%}. Such scores chose it, so the gap may flatter it."
+    )
 
 
 def _leak_remark(run: Run, split: str, trial: Trial) -> str:

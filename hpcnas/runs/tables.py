@@ -8,7 +8,7 @@ from hpcnas.runs.history import History
 TRIALS = (
     *("trial", "status", "architecture", "fitness", "epochs", "params", "flops", "rank", "started_s"),
     *("finished_s", "compile_s", "train_s", "validate_s", "waited_s", "loss", "steps", "folds", "seed"),
-    *("rung", "continues", "attempt", "device", "message"),
+    *("rung", "continues", "attempt", "device", "message", "parent"),
 )
 SUMMARY = (
     *("role", "architecture", "params", "flops", "val_accuracy", "test_accuracy", "fitness", "test_fitness"),

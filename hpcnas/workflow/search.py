@@ -138,7 +138,7 @@ def _search(opened: OpenRun, settings: Settings, problem: Problem) -> None:
     began, computed = coordinator.now(), time.process_time()
     # A strategy's small products would have threads spin on the workers' cores.
     with threadpool_limits(1, "blas"):
-        coordinator.carry_out(SearchPhase(coordinator, strategy, job, plan, POLICY.halving_factor))
+        coordinator.carry_out(SearchPhase(coordinator, strategy, job, plan, POLICY))
     load = (time.process_time() - computed) / max(coordinator.now() - began, 1)
     coordinator.run.record(Searched(at_s=coordinator.now(), rank_zero_load=load))
 

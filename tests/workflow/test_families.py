@@ -6,7 +6,9 @@ import pytest
 
 from hpcnas.architecture import parse
 from hpcnas.errors import Stopped
+from hpcnas.runs.summary import summarise
 from hpcnas.training.job import CandidateJob, ProbeJob
+from tests.launching import rows
 from tests.simulating import modelled
 
 BRIEF = {"time": "5m"}
@@ -65,3 +67,18 @@ def test_a_winner_that_trains_with_flips_also_predicts_with_them_unless_flops_ar
     run = search(1, lambda job: replace(modelled(job), tolerated=("flip(1)",)), trials=1, **given)
     (candidate,), final = run.history.first_rung(), run.history.finished("final")[0]
     assert parse(final.architecture).learning.tta == views and final.flops == (views or 1) * candidate.flops
+
+
+def test_the_summary_says_what_the_search_added(search, tmp_path):
+    lost, won = (
+        summarise(search(1, folding_scores(*scores), **BRIEF, out=str(tmp_path / str(scores[0]))))
+        for scores in ((0.3, 0.3), (0.5, 0.98))
+    )
+    assert "the search added nothing" in lost
+    assert "After 120 steps it scored 98.00%, and the first starting network 80.00%" in won
+
+
+def test_a_bred_candidate_names_its_parents_trial_and_a_starting_network_none(search):
+    trials = rows(search(1, trials=30).path / "trials.csv")
+    assert not trials[0]["parent"] and sum(bool(row["parent"]) for row in trials) > 10
+    assert all(int(row["parent"] or -1) < int(row["trial"]) for row in trials)
