@@ -89,7 +89,8 @@ def _search_lines(run: Run) -> list[str]:
     history = run.history
     trials, good = history.finished("search").values(), history.succeeded("search")
     failures = Counter(trial.status for trial in trials if trial.status != "ok")
-    line = f"Search: {len(history.first_rung())} candidates trained by {run.info.settings['strategy']}"
+    count = len(history.first_rung())
+    line = f"Search: {count} candidate{'s' * (count != 1)} trained by {run.info.settings['strategy']}"
     if longer := len({trial.architecture for trial in good if trial.rung}):
         line += f", {longer} of them for longer"
     lines = [line + "".join(f", {count} {status}" for status, count in failures.items()) + "."]

@@ -48,6 +48,7 @@ class ProbeJob(TrainingJob):
 
     purpose = "probe"
     augmentations: tuple[str, ...] = ()  # as in "flip(1)"
+    thorough: bool = False  # whether it judges them on more images, which a first probe has no time for
 
 
 @dataclass(frozen=True, kw_only=True)

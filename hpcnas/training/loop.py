@@ -135,7 +135,9 @@ class _Work:
                 return self.scorer.test(load_file(job.weights))
         if isinstance(job, ProbeJob) and job.start_from and not job.steps:
             with self.timing("validate_s"):
-                return self.scorer.try_augmentations(load_file(job.start_from), job.augmentations)
+                return self.scorer.try_augmentations(
+                    load_file(job.start_from), job.augmentations, job.thorough
+                )
         assert isinstance(job, TrainingJob)
         stretch = job.recipe.batch / self.recipe.batch
         outcome = self._fit_folds(
@@ -186,7 +188,7 @@ class _Work:
         is_full = isinstance(job, FullJob)
         with self.timing("validate_s"):
             if isinstance(job, ProbeJob):
-                outcome = self.scorer.try_augmentations(weights, job.augmentations)
+                outcome = self.scorer.try_augmentations(weights, job.augmentations, job.thorough)
             else:
                 outcome = self.scorer.validate(weights, val, self.data.leaked_val if is_full else None)
         steps = job.steps_before + position.step

@@ -40,15 +40,17 @@ class Scorer:
         confusion = metrics.confusion(self.data.labels[test], logits)
         return replace(self._score(test, logits, self.data.leaked_test), confusion=confusion)
 
-    def try_augmentations(self, weights: Arrays, augmentations: Sequence[str]) -> Outcome:
+    def try_augmentations(self, weights: Arrays, augmentations: Sequence[str], thorough: bool) -> Outcome:
         """Scores a sample of the validation images, and judges each augmentation on it.
 
-        Training images make up for too few of them: augmented, they are new to the network too.
+        If it is `thorough`, training images make up for too few of them: augmented, they are new as well.
         """
         data = self.data
-        wanted = min(max(_LEAST_JUDGED, _JUDGED_A_CLASS * len(data.class_names)), MOST_VAL)
+        wanted = min(max(_LEAST_JUDGED, thorough * _JUDGED_A_CLASS * len(data.class_names)), MOST_VAL)
         sample = data.sample(data.val, wanted)
-        extra = data.sample(data.train, wanted - len(sample)) if len(sample) < wanted else sample[:0]
+        extra = (
+            data.sample(data.train, wanted - len(sample)) if thorough and len(sample) < wanted else sample[:0]
+        )
         held_out, sample = sample, np.concatenate([sample, extra])
         labels, plain = data.labels[sample], self._logits(weights, held_out)
         judged = {text: judge(labels, plain, self._logits(weights, sample, text)) for text in augmentations}

@@ -45,6 +45,7 @@ def judge_with_fittest(
             save_to=str(run.weights_of(number, "probe")) if more else None,
             max_train_s=time_s and time_s * policy.judging_share,
             augmentations=tuple(sorted(found.undecided)),
+            thorough=True,
         )
         coordinator.carry_out(FixedJobs([Assignment(number, job, search_trial=judge.trial)], {}))
         if history.finished("probe")[number].status != "ok":
