@@ -22,6 +22,10 @@ FINISHED = ("format-1-8-bit", "format-1-12-bit")
 KILLED = tuple(f"{name}-killed" for name in FINISHED)
 
 
+def with_new_columns(trials):
+    return [row | {"parent": ""} for row in trials]
+
+
 @pytest.fixture
 def stored(tmp_path, monkeypatch):
     """Copies a stored run beside its data, and returns its folder and the images whose answers are stored."""
@@ -67,7 +71,7 @@ def test_it_is_extended_without_losing_or_repeating_a_candidate(stored, search, 
     before, winner = rows(folder / "trials.csv"), rows(folder / "summary.csv")[0]
     search(data=Run(folder).info.settings["data"], trials=len(before) + 8)
     after = rows(folder / "trials.csv")
-    assert after[: len(before)] == before
+    assert after[: len(before)] == with_new_columns(before)
     assert len({row["architecture"] for row in after}) == len(before) + 8
     assert float(rows(folder / "summary.csv")[0]["fitness"]) >= float(winner["fitness"])
     assert not list(folder.rglob("*yours*"))
@@ -80,7 +84,8 @@ def test_a_killed_run_is_trained_to_its_end_on_the_images_that_it_had(stored, na
     printed, _ = command("--out", folder, cwd=folder.parent)
     run = Run(folder)
     assert run.history.done and run.info.data.fingerprint == earlier.data.fingerprint
-    assert rows(folder / "trials.csv")[: len(before)] == before and not (folder / "weights").exists()
+    assert rows(folder / "trials.csv")[: len(before)] == with_new_columns(before)
+    assert not (folder / "weights").exists()
     assert (
         float(rows(folder / "summary.csv")[0]["test_accuracy"]) > 0.5
         and len(hpcnas.load(folder).predict(images)) == 40
