@@ -1,6 +1,6 @@
 """Asynchronous against synchronous evolution: 5 workers, population 20, equal time.
 
-python -m benchmarks.papers.asynchrony --measured results/throughput/cpu.csv --out DIR
+python -m benchmarks.papers.asynchrony --measured results/papers/asynchrony/trainings.csv --out DIR
 
 The ranks are real, and training is simulated: a worker sleeps for a time that is fitted to the step times
 that the throughput benchmark measured. The time allowed is what the synchronous algorithm takes for 100.

@@ -14,6 +14,26 @@ ACTIVATIONS = {
 }
 
 
+def tile_max(x, tile):
+    """Keras's "same" padding would centre the tiles, which gives the same shape at the same cost."""
+    return k.MaxPool2D(tile, padding="same")(x) if tile != (1, 1) else x
+
+
+def shared_over_parts(block, x):
+    (rows, columns, groups), part = block.grid(x.shape[1:]), block.part(x.shape[1:])
+    y = entering = keras.Input(part)
+    for layer in block.body.blocks:
+        y = apply(layer, y)
+    body, (height, width, channels) = keras.Model(entering, y), part
+    results = [
+        body(x[:, top : top + height, left : left + width, first : first + channels])
+        for top in range(0, rows * height, height)
+        for left in range(0, columns * width, width)
+        for first in range(0, groups * channels, channels)
+    ]
+    return k.Add()(results) if block.merge == "sum" else k.Concatenate()(results)
+
+
 def apply(layer, x, name=None):
     match layer:
         case blocks.Conv(filters, size, stride, pad, act):
@@ -21,6 +41,18 @@ def apply(layer, x, name=None):
         case blocks.ConvBn(filters, size, stride, pool):
             x = k.Conv2D(filters, size, stride, "same", use_bias=False)(x)
             return k.ReLU()(apply(blocks.BatchNorm(), k.MaxPool2D(pool)(x) if pool > 1 else x))
+        case blocks.Conv1d(filters, size, _, pool):
+            x = k.Conv2D(filters, layer.window(size), padding="same", use_bias=False)(x)
+            return k.ReLU()(apply(blocks.BatchNorm(), tile_max(x, layer.window(pool))))
+        case blocks.RegionMax():
+            return tile_max(x, layer.tile(x.shape[1:]))
+        case blocks.Fold(side):
+            return k.Reshape(layer.output(x.shape[1:]))(k.Permute((2, 1, 3))(x) if side == "height" else x)
+        case blocks.Shared():
+            return shared_over_parts(layer, x)
+        case blocks.DenseBn(units, rate):
+            x = apply(blocks.BatchNorm(), k.Dense(units, use_bias=False)(k.Flatten()(x)))
+            return apply(blocks.Dropout(rate), k.ReLU()(x))
         case blocks.Residual():
             half = layer.half(x.shape[1:])
             return x + apply(half, apply(half, x))

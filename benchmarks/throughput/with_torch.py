@@ -7,7 +7,7 @@ from torch import nn
 from torch.nn import functional
 
 from benchmarks.throughput.workload import Images, muon_direction, rates, slices
-from hpcnas.architecture import blocks
+from hpcnas.architecture import Architecture, Task, blocks
 from hpcnas.architecture.geometry import Window
 from hpcnas.training.recipes import MUON_MOMENTUM
 
@@ -48,6 +48,29 @@ def convolution(shape, filters, size, stride, pad, bias):
     ]
 
 
+def tile_max(tile):
+    return [nn.MaxPool2d(tile, ceil_mode=True)] if tile != (1, 1) else []
+
+
+class SharedOverParts(nn.Module):
+    def __init__(self, block, shape):
+        super().__init__()
+        self.grid, self.part, self.merge = block.grid(shape), block.part(shape), block.merge
+        placed = Architecture(block.body.blocks).place(Task(self.part, 2))[:-1]
+        self.body = nn.Sequential(
+            *(module for layer, entering, _ in placed for module in modules(layer, entering))
+        )
+
+    def forward(self, x):
+        (rows, columns, _), (height, width, channels) = self.grid, self.part
+        strips = x[:, :, : rows * height, : columns * width].split(height, 2)
+        parts = [
+            part for strip in strips for tile in strip.split(width, 3) for part in tile.split(channels, 1)
+        ]
+        results = self.body(torch.cat(parts).contiguous(memory_format=torch.channels_last)).split(len(x))
+        return sum(results) if self.merge == "sum" else torch.cat(results, 1)
+
+
 def modules(layer, shape):
     match layer:
         case blocks.Conv(filters, size, stride, pad, act):
@@ -56,6 +79,20 @@ def modules(layer, shape):
             pooling = [nn.MaxPool2d(pool)] if pool > 1 else []
             rest = [nn.BatchNorm2d(filters), nn.ReLU(inplace=True)]
             return [*convolution(shape, filters, size, stride, "same", False), *pooling, *rest]
+        case blocks.Conv1d(filters, size, _, pool):
+            line = nn.Conv2d(shape[2], filters, layer.window(size), padding="same", bias=False)
+            return [line, *tile_max(layer.window(pool)), nn.BatchNorm2d(filters), nn.ReLU(inplace=True)]
+        case blocks.RegionMax():
+            return tile_max(layer.tile(shape))
+        case blocks.Fold(side):
+            order, folded = (0, 3, 2, 1) if side == "height" else (0, 2, 3, 1), layer.output(shape)
+            return [Function(lambda x: x.permute(order).reshape(-1, *folded).permute(0, 3, 1, 2))]
+        case blocks.Shared():
+            return [SharedOverParts(layer, shape)]
+        case blocks.DenseBn(units, rate):
+            linear = nn.Linear(blocks.Flatten().output(shape)[0], units, bias=False)
+            rest = [nn.BatchNorm1d(units), nn.ReLU(inplace=True), *modules(blocks.Dropout(rate), shape)]
+            return [*modules(blocks.Flatten(), shape), linear, *rest]
         case blocks.Residual():
             return [Skipped(*modules(layer.half(shape), shape), *modules(layer.half(shape), shape))]
         case blocks.MaxPool(size, stride, pad):
