@@ -185,6 +185,16 @@ def redraw[Part](part: Part, options: ValueLists, random: Random) -> Part:
     return replace(part, **{name: random.choice(options[name])})  # type: ignore[type-var]
 
 
+def resize_or_redraw[Wide: Block](block: Wide, choices: ValueLists, random: Random, resizing: float) -> Wide:
+    """Moves a block's `filters` by one step with the chance `resizing`, or else redraws another gene."""
+    options = block.options(choices)
+    widths = options.pop("filters")
+    if random.random() < resizing:
+        resized = {"filters": nearest(widths, vars(block)["filters"], random.choice((-1, 1)))}
+        return replace(block, **resized)
+    return redraw(block, options, random)
+
+
 def holds_block(own: Gene) -> bool:
     """Tells whether the gene's value is another block."""
     return isinstance(own.kind, type) and issubclass(own.kind, Block)

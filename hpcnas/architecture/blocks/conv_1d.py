@@ -2,14 +2,13 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
 from random import Random
 from typing import Self
 
-from hpcnas.architecture.block import Array, Block, Footprint, Graph, Module, redraw
+from hpcnas.architecture.block import Array, Block, Footprint, Graph, Module, resize_or_redraw
 from hpcnas.architecture.blocks.batch_norm import BatchNorm
 from hpcnas.architecture.blocks.region_max import onnx_tile_max, tiled
-from hpcnas.architecture.genes import ValueLists, gene, nearest
+from hpcnas.architecture.genes import ValueLists, gene
 from hpcnas.architecture.geometry import MAX_WIDTH, MAX_WINDOW, SIDES, Shape, Side, feature_map
 
 _RESIZING = 0.5  # of its mutations
@@ -58,11 +57,7 @@ class Conv1d(Block):
 
     def mutate(self, choices: ValueLists, random: Random) -> Self:
         """Makes the block one step wider or narrower, or draws another gene again."""
-        options = self.options(choices)
-        widths = options.pop("filters")
-        if random.random() < _RESIZING:
-            return replace(self, filters=nearest(widths, self.filters, random.choice((-1, 1))))
-        return redraw(self, options, random)
+        return resize_or_redraw(self, choices, random, _RESIZING)
 
     def may_follow(self, before: Sequence[Block], shape: Shape) -> bool:
         return len(shape) == 3 and shape[SIDES.index(self.along)] > 1

@@ -4,11 +4,11 @@ from dataclasses import replace
 from random import Random
 from typing import Self
 
-from hpcnas.architecture.block import Array, Block, Footprint, Graph, Module, redraw
+from hpcnas.architecture.block import Array, Block, Footprint, Graph, Module, resize_or_redraw
 from hpcnas.architecture.blocks.batch_norm import BatchNorm
 from hpcnas.architecture.blocks.conv import Conv
 from hpcnas.architecture.blocks.max_pool import MaxPool
-from hpcnas.architecture.genes import ValueLists, gene, nearest
+from hpcnas.architecture.genes import ValueLists, gene
 from hpcnas.architecture.geometry import MAX_WIDTH, MAX_WINDOW, Shape
 
 _RESIZING = 0.7  # of its mutations
@@ -61,11 +61,7 @@ class ConvBn(Block):
 
     def mutate(self, choices: ValueLists, random: Random) -> Self:
         """Mostly makes the block one step wider or narrower."""
-        options = self.options(choices)
-        widths = options.pop("filters")
-        if random.random() < _RESIZING:
-            return replace(self, filters=nearest(widths, self.filters, random.choice((-1, 1))))
-        return redraw(self, options, random)
+        return resize_or_redraw(self, choices, random, _RESIZING)
 
     def absorb(self, following: Block) -> Block | None:
         """Takes in a pool, which costs less before the batch norm."""
