@@ -1,5 +1,6 @@
 """Stock Flax layers in a plain `jit` loop. The tests also hold hpcnas's fast paths against this network."""
 
+import math
 from functools import partial
 
 import flax.linen as nn
@@ -22,6 +23,21 @@ ACTIVATIONS = {
 }
 
 
+def tile_max(x, tile):
+    return nn.max_pool(
+        x, tile, tile, [(0, -side % size) for side, size in zip(x.shape[1:3], tile, strict=True)]
+    )
+
+
+def parts_of(block, x):
+    """Returns the parts that a `shared` block cuts the maps into, as one batch."""
+    grid, (height, width, _) = block.grid(x.shape[1:]), block.part(x.shape[1:])
+    parts = [x[:, : grid[0] * height, : grid[1] * width]]
+    for axis, cuts in enumerate(grid, 1):
+        parts = [piece for part in parts for piece in jnp.split(part, cuts, axis)]
+    return jnp.concatenate(parts)
+
+
 class StockNetwork(nn.Module):
     architecture: Architecture
     task: Task
@@ -42,6 +58,23 @@ class StockNetwork(nn.Module):
                 x = convolution(filters, (k, k), stride, use_bias=False)(x)
                 x = self.layer(blocks.MaxPool(pool), x, name, training) if pool > 1 else x
                 return nn.relu(self.layer(blocks.BatchNorm(), x, name, training))
+            case blocks.Conv1d(filters, k, _, pool):
+                x = tile_max(convolution(filters, layer.window(k), use_bias=False)(x), layer.window(pool))
+                return nn.relu(self.layer(blocks.BatchNorm(), x, name, training))
+            case blocks.RegionMax():
+                return tile_max(x, layer.tile(x.shape[1:]))
+            case blocks.Fold():
+                return layer.forward(None, x, training)  # it only moves values
+            case blocks.Shared(body, _, merge):
+                count, y = math.prod(layer.grid(x.shape[1:])), parts_of(layer, x)
+                for place, inner in enumerate(body.blocks):
+                    y = self.layer(inner, y, f"{name}_{place}", training)
+                results = jnp.split(y, count)
+                return sum(results) if merge == "sum" else jnp.concatenate(results, -1)
+            case blocks.DenseBn(units, rate):
+                x = nn.Dense(units, use_bias=False, dtype=self.dtype, name=name)(x.reshape(len(x), -1))
+                x = nn.relu(self.layer(blocks.BatchNorm(), x, name, training))
+                return self.layer(blocks.Dropout(rate), x, name, training)
             case blocks.Residual():
                 half = layer.half(x.shape[1:])
                 return x + self.layer(half, self.layer(half, x, name + "a", training), name + "b", training)
