@@ -25,8 +25,9 @@ _WARP_PROBABILITY = 0.75  # a warp also blurs, and the network has to know sharp
 class Feed:
     """Keeps the images on the device if they fit, and otherwise sends each batch from the host."""
 
-    def __init__(self, images: np.ndarray, backend: Backend) -> None:
-        self.shape = images.shape[1:]
+    def __init__(self, images: np.ndarray, backend: Backend, zoom: float = 1) -> None:
+        """`zoom` is these images' side over that of the data set's, in whose pixels a recipe measures."""
+        self.shape, self.zoom = images.shape[1:], zoom
         self._resident = images.nbytes <= backend.resident_bytes
         self._images = jax.device_put(split_float64(images)) if self._resident else np.asarray(images)
         self._make = _compiled_maker(backend)

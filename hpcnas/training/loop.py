@@ -28,6 +28,7 @@ from hpcnas.training.batches import INDEX, Feed, ordered_plans, training_plans
 from hpcnas.training.failures import TrainingFailed
 from hpcnas.training.job import CandidateJob, FullJob, Job, Outcome, ProbeJob, ScoringJob, TrainingJob
 from hpcnas.training.learners import Arrays, HelperLost, Step, learner_for
+from hpcnas.training.resized import ResizedCopies
 from hpcnas.training.scoring import Scorer
 
 CHECKPOINT_EVERY_S = 30.0
@@ -51,6 +52,7 @@ class Trainer:
         self.data, self.backend = data, backend
         self.task = Task(data.shape, len(data.class_names))
         self.feed = Feed(data.images, backend)
+        self.resized = ResizedCopies(data.images, backend)
         self._jobs = itertools.count(1)
         device = jax.devices()[0]
         on_cpu = device.platform == "cpu"
@@ -120,12 +122,15 @@ class _Work:
 
         architecture = parse(job.architecture)
         batch = trainer.batch_for(job, architecture)
-        self.recipe = recipe = replace(job.recipe.overridden(architecture.learning), batch=batch)
+        recipe = replace(job.recipe.overridden(architecture.learning), batch=batch)
         self.scaling = self.data.scaling(recipe.standardise).constants()
+        self.feed = trainer.resized.feed_for(architecture, self.scaling) or trainer.feed
+        self.recipe = recipe = recipe.zoomed(self.feed.zoom)
         lent = job.lent[: max(batch // memory.LEAST_BATCH - 1, 0)]
-        self.learner = learner_for(architecture, trainer.task, recipe, trainer.backend, lent)
+        task = trainer.task._replace(shape=self.feed.shape)
+        self.learner = learner_for(architecture, task, recipe, trainer.backend, lent)
         self.scorer = Scorer(
-            self.data, trainer.feed, self.scaling, self.learner, recipe, lambda: report(self.progress)
+            self.data, self.feed, self.scaling, self.learner, recipe, lambda: report(self.progress)
         )
 
     def carry_out(self) -> Outcome:
@@ -164,9 +169,9 @@ class _Work:
     def _fit_folds(self, job: TrainingJob) -> Outcome:
         data, recipe = self.data, self.recipe
         with self.timing("compile_s"):
-            plan = next(ordered_plans(data.train, data.shape, recipe.batch, recipe))
+            plan = next(ordered_plans(data.train, self.feed.shape, recipe.batch, recipe))
             blank = self._step(job, plan, np.ones(len(data.class_names)), 0, 0)
-            self.learner.compile(self.trainer.feed, self.scaling, blank)
+            self.learner.compile(self.feed, self.scaling, blank)
         folds = []
         for train, val in self._splits():
             outcome, weights = self._fit(job, train, val)
@@ -205,7 +210,7 @@ class _Work:
         position = checkpoint.restore(saved, learner, recipe.batch) if saved else checkpoint.Position()
         counts = np.bincount(self.data.labels[train], minlength=self.trainer.task.classes).clip(min=1)
         class_weights = np.ones(len(counts)) if recipe.metric == "accuracy" else counts.mean() / counts
-        plans = training_plans(train, self.data.shape, recipe, job.seed, job.steps_before + position.step)
+        plans = training_plans(train, self.feed.shape, recipe, job.seed, job.steps_before + position.step)
         losses: deque[jax.Array] = deque(maxlen=math.ceil(_STEPS_FOR_LOSS / at_once))
         began = last_saved = now = time.monotonic()
         first_progress, scoring_s = position.progress, 0.0
@@ -217,7 +222,7 @@ class _Work:
             steps = [
                 self._step(job, next(plans), class_weights, number, position.progress) for number in numbers
             ]
-            losses.append(learner.advance(self.trainer.feed, self.scaling, steps))
+            losses.append(learner.advance(self.feed, self.scaling, steps))
             if len(losses) > 1:  # waiting for the call before keeps the clock honest, and a GPU busy
                 _finite_mean([losses[-2]], position.step)
             position.step += len(steps)

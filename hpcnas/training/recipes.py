@@ -40,6 +40,10 @@ class Recipe:
     def overridden(self, learning: Learning) -> Recipe:
         return replace(self, **learning.chosen())
 
+    def zoomed(self, zoom: float) -> Recipe:
+        """Returns the recipe for images whose side is `zoom` times as long."""
+        return replace(self, shift=math.ceil(self.shift * zoom), cutout=math.ceil(self.cutout * zoom))
+
     def steps(self, epochs: float, images: int) -> int:
         return max(1, math.ceil(epochs * images / self.batch))
 

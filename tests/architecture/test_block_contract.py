@@ -15,7 +15,7 @@ import pytest
 from jax.extend.core import jaxprs_in_params
 
 from hpcnas.architecture import Architecture, Task, parse
-from hpcnas.architecture.blocks import Block, Conv, Dense, gene
+from hpcnas.architecture.blocks import Block, Conv, Dense, Resize, gene
 from hpcnas.data import Preprocessing
 from hpcnas.data.scaling import Scaling
 from hpcnas.errors import InputError
@@ -139,9 +139,8 @@ def check_cost(block):
     assert block.params(SHAPE) == sum(leaf.size for leaf in jax.tree.leaves(variables.get("params"))), (
         "params"
     )
-    assert block.flops(SHAPE) == 2 * multiplications(jax.make_jaxpr(module.apply)(variables, x).jaxpr), (
-        "flops"
-    )
+    counted = 2 * multiplications(jax.make_jaxpr(module.apply)(variables, x).jaxpr)
+    assert block.flops(SHAPE) == (0 if isinstance(block, Resize) else counted), "flops"
 
 
 def check_computation(block):

@@ -17,6 +17,7 @@ from hpcnas.architecture.blocks.max_pool import MaxPool
 from hpcnas.architecture.blocks.pool import Pool
 from hpcnas.architecture.blocks.region_max import RegionMax
 from hpcnas.architecture.blocks.residual import Residual
+from hpcnas.architecture.blocks.resize import Resize
 from hpcnas.architecture.blocks.shared import Shared
 from hpcnas.architecture.genes import gene
 from hpcnas.architecture.geometry import feature_map
@@ -42,6 +43,7 @@ __all__ = [
     "Pool",
     "RegionMax",
     "Residual",
+    "Resize",
     "Shared",
     "feature_map",
     "gene",
