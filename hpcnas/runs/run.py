@@ -76,6 +76,10 @@ class Run:
             self.weights_of(final.trial).exists() or final is self.saved_winner()
         )
 
+    def front(self) -> list[Trial]:
+        """Returns the candidates of pareto.csv."""
+        return tables.pareto_front(self.history, longest=self.info.settings["pareto"])
+
     def recognise_own_files(self) -> None:
         """Gives a folder of format 1, or a copy that lacks the hidden files, a manifest."""
         names = _FILES if self.info.data.format > 1 else _FORMAT_1_FILES
@@ -147,7 +151,7 @@ class LiveRun(Run):
     def write_tables(self) -> None:
         """Writes the three tables of results anew."""
         trials = to_csv(map(vars, self.history.finished("search").values()), tables.TRIALS)
-        front = to_csv(map(vars, tables.pareto_front(self.history)), tables.PARETO)
+        front = to_csv(map(vars, self.front()), tables.PARETO)
         self.write({"trials.csv": trials, "summary.csv": self._summary(), "pareto.csv": front})
         self._trials_bytes = len(trials)
 
@@ -171,7 +175,7 @@ class LiveRun(Run):
     def _own_weights(self) -> list[Path]:
         """Lists the files in `weights/` that this run's workers have written."""
         stem = rf"{re.escape(self.info.id)}(probe|search|final|start)-\d+"
-        own = rf"\.?{stem}\.(safetensors|checkpoint)(\.\d+\.partial)?"
+        own = rf"\.?{stem}\.(safetensors|checkpoint|(val|test|examples)\.npy)(\.\d+\.partial)?"
         return [file for file in self._weights.glob("*") if re.fullmatch(own, file.name)]
 
     def _summary(self) -> bytes:

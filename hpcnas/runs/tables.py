@@ -1,6 +1,8 @@
 """The run's CSV files, as views of its history."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from operator import attrgetter
 
 from hpcnas.runs.events import Trial
 from hpcnas.runs.history import History
@@ -70,10 +72,20 @@ def winner_of(history: History) -> SummaryRow | None:
     return next((row for row in summary_rows(history) if row.final.trial == history.winner), None)
 
 
-def pareto_front(history: History) -> list[Trial]:
-    """Returns the candidates that no other beats without having more parameters, the smallest first."""
+def pareto_front(
+    history: History, size: Callable[[Trial], float] | None = None, longest: bool = False
+) -> list[Trial]:
+    """Returns the candidates that no other beats without being larger, the smallest first.
+
+    The size is by default the parameters. All are taken after their shortest training, or their `longest`.
+    """
+    size = size or attrgetter("params")
+    trials = history.first_rung()
+    if longest:
+        by_rung = sorted(history.succeeded("search"), key=attrgetter("rung"))
+        trials = [*{trial.architecture: trial for trial in by_rung}.values()]
     front: list[Trial] = []
-    for trial in sorted(history.first_rung(), key=lambda trial: (trial.params, -trial.score)):
+    for trial in sorted(trials, key=lambda trial: (size(trial), -trial.score)):
         if not front or trial.score > front[-1].score:
             front.append(trial)
     return front

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from functools import cached_property, lru_cache
 from random import Random
-from typing import NamedTuple
+from typing import Literal, NamedTuple, Protocol
 
 from hpcnas.architecture import Architecture, Cost, Learning, Shape, Task
 from hpcnas.architecture.blocks import Block, Dense
@@ -16,12 +16,34 @@ from hpcnas.spaces.features import extra_features, features_of
 _LONGEST_SAMPLE = 12  # layers, in a space that draws from its vocabulary and has no limit of its own
 _SAMPLES_FOR_VOCABULARY = 200
 
+ParetoCost = Literal["params", "flops", "latency"]
+
+
+class Timer(Protocol):
+    """Knows the seconds that one image takes on one CPU core."""
+
+    def layer_s(self, layer: Block, shape: Shape) -> float:
+        """Estimates a layer's share, quickly. A network's estimate is the sum over its layers."""
+
+    def most_flops(self, seconds: float) -> float:
+        """Estimates the FLOPs of the largest network that is this quick."""
+
+    def measure(self, architecture: Architecture) -> float:
+        """Times the exported network, which takes a good part of a second."""
+
 
 class Limits(NamedTuple):
     params: float | None = None
     flops: float | None = None
     layers: int | None = None  # the output layer counts
     choices: Choices | None = None  # of the default space
+    latency_s: float | None = None
+    pareto_cost: ParetoCost = "params"  # what a front trades accuracy against
+    timer: Timer | None = None  # needed if either of the two is about latency
+
+    def is_fast_enough(self, architecture: Architecture) -> bool:
+        """Times the network if latency is limited, and tells whether it keeps the limit."""
+        return not (self.latency_s and self.timer) or self.timer.measure(architecture) <= self.latency_s
 
 
 class Prefix(NamedTuple):
@@ -30,6 +52,7 @@ class Prefix(NamedTuple):
     layers: tuple[Block, ...]
     shape: Shape
     cost: Cost
+    latency_s: float = 0.0  # estimated, if it is limited
 
 
 class Space:
@@ -46,10 +69,12 @@ class Space:
     learning_rates: tuple[float, ...] = ()  # if there are any, every architecture carries one
 
     def __init__(self, task: Task, limits: Limits = Limits()) -> None:  # noqa: B008
-        self.task = task
+        self.task, self.limits = task, limits
         self.max_layers = limits.layers or self.default_layers
         self.max_params = min(limits.params or MAX_PARAMS, MAX_PARAMS)
         self.max_flops = limits.flops or math.inf
+        if limits.latency_s and limits.timer:
+            self.max_flops = min(self.max_flops, limits.timer.most_flops(limits.latency_s))
         self.start = Prefix((), task.shape, Cost(0, 0))
 
     @cached_property
@@ -111,6 +136,12 @@ class Space:
 
     def cost(self, architecture: Architecture) -> Cost:
         return architecture.cost(self.task)
+
+    def size(self, architecture: Architecture) -> float:
+        """Returns what a front trades accuracy against: parameters, FLOPs or estimated latency."""
+        if self.limits.pareto_cost == "latency" and (timer := self.limits.timer):
+            return sum(timer.layer_s(layer, shape) for layer, shape, _ in architecture.place(self.task))
+        return getattr(self.cost(architecture), self.limits.pareto_cost)
 
     def features(self, architecture: Architecture) -> Sequence[float]:
         """Describes any network that fits the images in equally many numbers, for a surrogate."""
@@ -178,7 +209,12 @@ class Space:
         cost = Cost(prefix.cost.params + params, prefix.cost.flops + flops)
         if cost.params > self.max_params or cost.flops > self.max_flops:
             return None
-        return Prefix((*prefix.layers, layer), shape, cost)
+        latency_s, limit_s = prefix.latency_s, self.limits.latency_s
+        if limit_s and self.limits.timer:
+            latency_s += self.limits.timer.layer_s(layer, prefix.shape)
+            if latency_s > limit_s:
+                return None
+        return Prefix((*prefix.layers, layer), shape, cost, latency_s)
 
 
 @lru_cache(maxsize=1 << 16)

@@ -8,8 +8,8 @@ import numpy as np
 from hpcnas.architecture import parse
 from hpcnas.data import Dataset
 from hpcnas.data.splits import MOST_VAL
-from hpcnas.training import inference, metrics
-from hpcnas.training.batches import Feed
+from hpcnas.training import inference, kept_arrays, metrics
+from hpcnas.training.batches import Feed, ordered_plans
 from hpcnas.training.failures import TrainingFailed
 from hpcnas.training.job import Outcome
 from hpcnas.training.learners import Arrays, Learner
@@ -29,14 +29,36 @@ class Scorer:
     recipe: Recipe
     show_life: Callable[[], object]  # called after each batch, or scoring many images would count as a hang
 
-    def validate(self, weights: Arrays, indices: np.ndarray, leaked: np.ndarray | None = None) -> Outcome:
-        """Scores these images and, if some of them are `leaked`, the others apart."""
-        return self._score(indices, self._logits(weights, indices), leaked) if len(indices) else Outcome("ok")
+    def validate(
+        self,
+        weights: Arrays,
+        indices: np.ndarray,
+        leaked: np.ndarray | None = None,
+        beside: str | None = None,
+    ) -> Outcome:
+        """Scores these images and, if some of them are `leaked`, the others apart.
 
-    def test(self, weights: Arrays) -> Outcome:
-        """Scores the test images, with their confusion matrix."""
+        Their logits are kept `beside` that file of weights, if one is named.
+        """
+        if not len(indices):
+            return Outcome("ok")
+        logits = self._logits(weights, indices)
+        if beside:
+            kept_arrays.store(beside, "val", logits)
+        return self._score(indices, logits, leaked)
+
+    def test(self, weights: Arrays, beside: str | None = None, layout: str = "NHWC") -> Outcome:
+        """Scores the test images, with their confusion matrix.
+
+        It keeps `beside` that file of weights what calibration and the report need. `layout` is the feed's.
+        """
         test = self.data.test
         logits = self._logits(weights, test)
+        if beside:
+            kept_arrays.store(beside, "test", logits)
+            kept_arrays.store(beside, "examples", self._examples(layout))
+            if kept_arrays.read(beside, "val") is None:  # as with a candidate that is saved as it is
+                self.validate(weights, self.data.val, beside=beside)
         confusion = metrics.confusion(self.data.labels[test], logits)
         return replace(self._score(test, logits, self.data.leaked_test), confusion=confusion)
 
@@ -59,6 +81,14 @@ class Scorer:
             tolerated=tuple(text for text in judged if judged[text] == "tolerated"),
             undecided=tuple(text for text in judged if judged[text] == "undecided"),
         )
+
+    def _examples(self, layout: str) -> np.ndarray:
+        """Returns some training images [images, height, width, channels] as the network gets them."""
+        indices = kept_arrays.example_indices(self.data.train)
+        plans = ordered_plans(indices, self.feed.shape, self.recipe.batch, self.recipe)
+        batches = (np.asarray(self.feed.batch(plan, self.scaling), np.float32) for plan in plans)
+        order = [layout.index(axis) for axis in "NHWC"]
+        return np.concatenate([batch.transpose(order) for batch in batches])[: len(indices)]
 
     def _logits(self, weights: Arrays, indices: np.ndarray, augmentation: str = "") -> np.ndarray:
         recipe = self.recipe.overridden(parse(augmentation).learning) if augmentation else None
