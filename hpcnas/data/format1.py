@@ -112,7 +112,7 @@ def _plan(found: list[_Found], channels: int, options: DataOptions) -> tuple[Pre
     sizes = survey.Survey()
     for facts, _ in found:
         sizes.add(facts, "")
-    height, width, _, notes = survey.choose_size(sizes, options.image_size, may_pad=False)
+    height, width, _, notes = survey.choose_size(sizes, options, may_pad=False)
     if value_range := _choose_range([extent for _, extent in found]):
         notes.append(f"Pixel values from {value_range[0]:g} to {value_range[1]:g} are scaled to 0 to 255.")
     return Format1Preprocessing(height, width, channels, value_range=value_range), notes

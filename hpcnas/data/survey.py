@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Callable, Hashable
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -15,9 +16,12 @@ from hpcnas.data.preprocessing import Preprocessing
 from hpcnas.errors import InputError
 
 DEFAULT_PIXELS = 96 * 96  # larger images are shrunk, since a search trains hundreds of networks
+BACKBONE_PIXELS = 224 * 224  # on which most pretrained networks were trained
 
 _WHITE = {"8-bit": 255, "integer": 65535, "float": 1}
 _STRAY = 0.1  # a smaller share of the files does not decide for the rest
+_VISIBLE = 1.25  # a stretch by this factor
+_KNOWN_TO_BACKBONES = 1.6  # their training stretched photographs about as much
 
 
 class Facts(NamedTuple):
@@ -101,7 +105,7 @@ def facts_of(picture: Picture, look_for_colour: bool) -> Facts:
 
 def plan_files(survey: Survey, options: DataOptions) -> tuple[Preprocessing, list[str]]:
     """Returns the preprocessing that suits the surveyed files, and notes on what it changes."""
-    height, width, pad, notes = choose_size(survey, options.image_size)
+    height, width, pad, notes = choose_size(survey, options)
     channels, channel_notes = _choose_channels(survey)
     limits.check(channels, limits.CHANNELS, "Channels", "Keep the bands that matter.")
     factors, dtype = _file_factors(survey), _stored_type(survey)
@@ -109,7 +113,8 @@ def plan_files(survey: Survey, options: DataOptions) -> tuple[Preprocessing, lis
         dtype = "uint8" if survey.share(lambda facts: facts.kind == "8-bit") >= 0.5 else "float32"
         if dtype != "uint8":
             notes.append(f"To put all on the scale of 0 to 255, values are multiplied: {', '.join(scaled)}.")
-    return Preprocessing(height, width, channels, dtype, pad, file_factors=factors), notes + channel_notes
+    planned = Preprocessing(height, width, channels, dtype, pad, file_factors=factors)
+    return replace(planned, for_backbones=options.for_backbones), notes + channel_notes
 
 
 def plan_arrays(stacks: list[np.ndarray], options: DataOptions) -> tuple[Preprocessing, list[str]]:
@@ -121,7 +126,7 @@ def plan_arrays(stacks: list[np.ndarray], options: DataOptions) -> tuple[Preproc
     for view in views:
         dtype, peak = values.describe(view)
         survey.add(Facts(view.shape[1], view.shape[2], channels, dtype=dtype, peak=peak), "", len(view))
-    height, width, pad, notes = choose_size(survey, options.image_size)
+    height, width, pad, notes = choose_size(survey, options)
     if axis == "first" and not options.channel_axis:
         notes.append(
             f"The array of shape {stacks[0].shape} is read as (images, channels, height, width). "
@@ -146,18 +151,24 @@ def common_channels(stacks: list[np.ndarray], views: list[np.ndarray]) -> int:
 
 
 def choose_size(
-    survey: Survey, image_size: tuple[int, int] | None, may_pad: bool = True
+    survey: Survey, options: DataOptions, may_pad: bool = True
 ) -> tuple[int, int, bool, list[str]]:
     """Returns the height, the width, whether to pad, and a note if any image is resized."""
     usual = survey.quantile(lambda facts: facts.height, 0.5), survey.quantile(lambda facts: facts.width, 0.5)
-    pad = may_pad and _proportions_vary(survey)
+    ratio = survey.quantile(lambda facts: facts.width / facts.height, 0.5)
+    image_size, pad = options.image_size, may_pad and _would_distort(survey, ratio, _VISIBLE)
+    if pad and options.for_backbones and not _would_distort(survey, 1, _KNOWN_TO_BACKBONES):
+        side = math.sqrt(math.prod(usual))  # a border would take up a quarter of a backbone's work
+        usual, pad = (side, side), False
     if pad:  # the box that nearly every image fills along its longer side
         side = survey.quantile(lambda facts: max(facts[:2]), 0.5)
         usual = (
             side * survey.quantile(lambda facts: facts.height / max(facts[:2]), 1 - _STRAY),
             side * survey.quantile(lambda facts: facts.width / max(facts[:2]), 1 - _STRAY),
         )
-    factor = min(1, math.sqrt(DEFAULT_PIXELS / math.prod(usual)))
+    factor = min(
+        1, math.sqrt((BACKBONE_PIXELS if options.for_backbones else DEFAULT_PIXELS) / math.prod(usual))
+    )
     height, width = image_size or (max(1, round(usual[0] * factor)), max(1, round(usual[1] * factor)))
     sizes = set(survey.tally(lambda facts: facts[:2]))
     if sizes == {(height, width)}:
@@ -168,14 +179,13 @@ def choose_size(
     return height, width, pad, [f"Images of {were} are resized to {height}x{width}{how}.{choice}"]
 
 
-def _proportions_vary(survey: Survey) -> bool:
-    """Tells whether stretching would distort many images visibly, or some of them grossly."""
-    usual = survey.quantile(lambda facts: facts.width / facts.height, 0.5)
+def _would_distort(survey: Survey, ratio: float, limit: float) -> bool:
+    """Tells whether a common ratio of the sides would stretch many images beyond `limit`, or some grossly."""
 
     def distorted(factor: float) -> float:
-        return survey.share(lambda facts: not 1 / factor < facts.width / facts.height / usual < factor)
+        return survey.share(lambda facts: not 1 / factor < facts.width / facts.height / ratio < factor)
 
-    return distorted(1.25) >= _STRAY or distorted(2.5) >= 0.01
+    return distorted(limit) >= _STRAY or distorted(2.5) >= 0.01
 
 
 def _choose_channels(survey: Survey) -> tuple[int, list[str]]:

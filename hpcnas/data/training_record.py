@@ -20,8 +20,16 @@ _COPIES = "copies.npy"
 def make(folder: Path, hashes: np.ndarray, indices: np.ndarray, earlier: str | None) -> bytes:
     """Returns the record of these images of a cache entry, added to the record in the file `earlier`."""
     hashes, signatures = hashes[indices], duplicates.read_signatures(folder)[indices]
-    if earlier:
-        hashes, signatures = map(np.concatenate, zip(_read(earlier), (hashes, signatures), strict=True))
+    return _packed([*([_read(earlier)] if earlier else []), (hashes, signatures)])
+
+
+def join(paths: list[Path]) -> bytes:
+    """Returns one record of all the images in the records at these paths."""
+    return _packed([_read(str(path)) for path in paths])
+
+
+def _packed(records: list[tuple[np.ndarray, np.ndarray]]) -> bytes:
+    hashes, signatures = map(np.concatenate, zip(*records, strict=True))
     hashes, first = np.unique(hashes, return_index=True)
     file = io.BytesIO()
     np.savez(file, hashes=hashes, signatures=signatures[first])

@@ -11,6 +11,7 @@ from flax.traverse_util import flatten_dict, unflatten_dict
 
 from hpcnas.architecture import Architecture, Shape, Task
 from hpcnas.architecture.blocks import Block
+from hpcnas.architecture.blocks.backbone import Backbone
 from hpcnas.errors import InputError
 from hpcnas.training.initialisers import Initialiser
 from hpcnas.training.network import BlockModule, Moments, Path, sown
@@ -49,7 +50,8 @@ class Layer(NamedTuple):
 class Variables:
     """Lists a network's variables, in the order in which its blocks declare them."""
 
-    def __init__(self, architecture: Architecture, task: Task) -> None:
+    def __init__(self, architecture: Architecture, task: Task, with_output: bool = True) -> None:
+        """Without the output layer, they are those that compute the network's features."""
         self.layers: dict[str, Layer] = {}
         for name, (block, shape, _) in zip(
             architecture.named_layers(task.classes), architecture.place(task), strict=True
@@ -58,12 +60,22 @@ class Variables:
             if len(named) < len(declared(block, shape)):
                 raise InputError(f"two variables of {block} would be saved under one name")
             self.layers[name] = Layer(name, block, shape, named)
+        if not with_output:
+            self.layers.popitem()
         self.all = {
             name: variable for layer in self.layers.values() for name, variable in layer.variables.items()
         }
         self.params = {
             name: variable for name, variable in self.all.items() if variable.collection == "params"
         }
+        # The parameters of backbones, and those among them that training leaves as they are.
+        trains = {
+            name: block.trains(variable.path, shape)
+            for _, block, shape, own in self.layers.values()
+            for name, variable in own.items()
+            if isinstance(block, Backbone) and name in self.params
+        }
+        self.pretrained, self.frozen = set(trains), {name for name in trains if not trains[name]}
         # Statistics that their blocks update themselves, as flax.linen.BatchNorm does, go from step to step.
         self.carried = [
             name for name, variable in self.all.items() if not (name in self.params or variable.is_measured)
@@ -75,10 +87,9 @@ class Variables:
         kept = {name: value for name, value in (given or {}).items() if name in self.all}
         for layer in self.layers.values():
             missing = {name: variable for name, variable in layer.variables.items() if name not in kept}
-            if not all(variable.initialiser for variable in missing.values()):
-                drawn = jax.device_get(
-                    _flax_init(layer.block, layer.input)(random.integers(2**32, size=2, dtype=np.uint32))
-                )
+            if paths := tuple((own.collection, *own.path) for own in missing.values() if not own.initialiser):
+                key = random.integers(2**32, size=2, dtype=np.uint32)
+                drawn = jax.device_get(_flax_init(layer.block, layer.input, paths)(key))
             for name, (collection, path, shape, _, initialiser, _) in missing.items():
                 values[name] = initialiser.on_host(random, shape) if initialiser else drawn[collection, *path]
         values |= kept
@@ -154,8 +165,14 @@ def host_zeros(variables: dict[str, Variable]) -> Arrays:
 
 
 @lru_cache(maxsize=64)
-def _flax_init(block: Block, shape: Shape) -> Callable:
-    return jax.jit(lambda key: _flat(_init(block, shape, key, mutable=_COLLECTIONS)))
+def _flax_init(block: Block, shape: Shape, paths: tuple[Path, ...]) -> Callable:
+    """Compiles the drawing of these variables alone, since the others may be a whole backbone."""
+
+    def draw(key: jax.Array) -> dict[Path, jax.Array]:
+        drawn = _flat(_init(block, shape, key, mutable=_COLLECTIONS))
+        return {path: drawn[path] for path in paths}
+
+    return jax.jit(draw)
 
 
 def _init(block: Block, shape: Shape, key: jax.Array, mutable: Any) -> Any:

@@ -171,14 +171,14 @@ class GraphNetwork:
                 ):
                     gradients[name] = gradients[name] + part if name in gradients else part
         return {
-            name: gradients[name] if name in gradients else np.zeros(variable.shape, variable.dtype)
+            name: gradients[name] if name in gradients else np.broadcast_to(np.float32(0), variable.shape)
             for name, variable in self._variables.params.items()
         }
 
     @cached_property
     def _training(self) -> tuple[_Graph, list[_Call]]:
         graph, calls = _Graph(self._variables, self.batch, training=True), []
-        moving = graph.differentiated(set(self._variables.params))
+        moving = graph.differentiated({*self._variables.params.keys() - self._variables.frozen})
         for node, spent in zip(graph.nodes, graph.spent(), strict=True):
             of = tuple(place for place, name in enumerate(node.outputs) if name in moving)
             wrt = tuple(place for place, name in enumerate(node.inputs) if name in moving and of)

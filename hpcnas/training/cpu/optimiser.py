@@ -54,12 +54,23 @@ class ParameterGroup:
         return _shared_update(function, self.packing.length, self._backend)
 
 
+class FrozenGroup(ParameterGroup):
+    """Holds the parameters that are not trained."""
+
+    def start(self, params: Arrays) -> GroupState:
+        return GroupState(jax.device_put(self.packing.pack(params)), None, jax.device_put(np.float32(0)))
+
+    def update(self, state: GroupState, gradients: Arrays, learning_rate: Any) -> GroupState:
+        return state
+
+
 def parameter_groups(variables: Variables, recipe: Recipe, backend: Backend) -> list[ParameterGroup]:
     """Makes a group for each optimiser. Their order, and the order within them, is part of a checkpoint."""
-    members: dict[Optimiser, dict[str, Shape]] = {}
+    members: dict[tuple[type[ParameterGroup], Optimiser], dict[str, Shape]] = {}
     for name, optimiser in assign(variables, recipe.optimiser).items():
-        members.setdefault(optimiser, {})[name] = variables.params[name].shape
-    return [ParameterGroup(optimiser, shapes, recipe.wd, backend) for optimiser, shapes in members.items()]
+        kind = FrozenGroup if name in variables.frozen else ParameterGroup
+        members.setdefault((kind, optimiser), {})[name] = variables.params[name].shape
+    return [kind(optimiser, shapes, recipe.wd, backend) for (kind, optimiser), shapes in members.items()]
 
 
 def _steer(optimiser: Optimiser, memory: Any, gradient: Array) -> tuple[Any, Any]:

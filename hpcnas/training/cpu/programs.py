@@ -11,7 +11,7 @@ from jax.extend.core import Var, jaxpr_as_fun
 from hpcnas.training import operations
 from hpcnas.training.backend import Backend
 from hpcnas.training.cpu.kernels import Kernel
-from hpcnas.training.cpu.tracing import ADD
+from hpcnas.training.cpu.tracing import ADD, Untuned
 
 KEPT_PROGRAMS = 256  # the least recently used go, so a trainer's memory stays flat
 
@@ -101,7 +101,7 @@ def shared_program(function: Callable, inputs: Shapes, wrt: Places, of: Places, 
     """Returns the compiled function, differentiated if `wrt` and `of` name any inputs and outputs."""
     if function == ADD:
         return _Sum(wrt)
-    if function == Kernel(operations.linear):
+    if function == Kernel(operations.linear) or isinstance(function, Untuned):
         backend = backend.for_dense_layers()
     return _Differentiated(function, inputs, wrt, of, backend) if of else Program(function, inputs, backend)
 

@@ -71,6 +71,13 @@ class PlainCode:
         ]
 
 
+class Untuned(Kernel):
+    """An operation of a block's own that sees no feature map, so that it can run as it is written."""
+
+    def __call__(self, *arrays: Array) -> list[Array]:
+        return jax.tree.leaves(self.operation(*arrays, **dict(self.settings)))
+
+
 class _Placeholders(Kernels):
     """Marks the tuned operations in one trace, except inside a block's own vmap, scan or jit."""
 
@@ -78,9 +85,10 @@ class _Placeholders(Kernels):
         self._key, self._streams, self._outermost = key, count(), get_opaque_trace_state()
 
     def run(self, operation: Callable, *arrays: Array, **settings: Any) -> Any:
-        if operation not in TUNED or get_opaque_trace_state() != self._outermost:
+        needs_layout = operation not in TUNED and any(array.ndim == 4 for array in arrays)
+        if needs_layout or get_opaque_trace_state() != self._outermost:
             return super().run(operation, *arrays, **settings)
-        kernel = Kernel(operation, tuple(settings.items()))
+        kernel = (Kernel if operation in TUNED else Untuned)(operation, tuple(settings.items()))
         results = _placeholder.bind(
             *arrays, kernel=kernel, results=_results(kernel, *map(jax.typeof, arrays))
         )

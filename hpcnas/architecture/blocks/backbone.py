@@ -1,0 +1,124 @@
+"""What the blocks that take pretrained weights have in common."""
+
+from collections.abc import Iterator, Sequence
+from typing import Literal, NamedTuple
+
+from hpcnas.architecture.block import Array, Block, Graph, Module
+from hpcnas.architecture.blocks.conv import Conv
+from hpcnas.architecture.genes import gene
+from hpcnas.architecture.geometry import Shape, feature_map
+from hpcnas.errors import InputError
+
+MAX_DEPTH = 200
+COLOURS = "colours"
+
+
+class Pooled(NamedTuple):
+    """Names a run of a backbone's features."""
+
+    stage: int
+    statistic: str
+    width: int
+
+
+class Backbone(Block):
+    """Turns an image into features, with stages of which only the last `tune` are trained.
+
+    A 1x1 convolution first gives the image the channels and the scale that the weights expect. Stage 0 is
+    the stem, and `depth` stages follow it. The outputs of the last `taps` are pooled and concatenated.
+    """
+
+    frequency = 0
+    family = "composite"
+
+    depth: int = gene(0, MAX_DEPTH, always_written=True)
+    taps: int = gene(1, MAX_DEPTH, default=1)
+    pool: Literal["mean", "mean_max"] = "mean"
+    tune: int = gene(0, MAX_DEPTH, default=0)
+    channels: int = gene(1, 4096, default=3)  # that the stem takes
+
+    def stages(self) -> Sequence[Block]:
+        """Returns the stem and the `depth` stages after it."""
+        raise NotImplementedError
+
+    def pooled(self, shape: Shape) -> list[Pooled]:
+        """Lists the features in their order."""
+        return [
+            Pooled(number, statistic, stage.output(entering)[-1])
+            for number, stage, entering in self._placed(shape)
+            if self._is_tapped(number)
+            for statistic in self.pool.split("_")
+        ]
+
+    def trains(self, path: Sequence[str], shape: Shape) -> bool:
+        """Says whether training changes the weight at this path."""
+        if path[0] == COLOURS:  # only the mixture of bands that are no colours is a guess worth improving
+            return self._is_tuned(0) and shape[-1] not in (1, self.channels)
+        return self._is_tuned(int(path[0])) if path[0].isdigit() else self.tune > 0
+
+    def output(self, shape: Shape) -> Shape:
+        if self.taps > self.depth + 1:
+            raise InputError("it taps more stages than it has")
+        return (sum(part.width for part in self.pooled(shape)),)
+
+    def params(self, shape: Shape) -> int:
+        own = sum(stage.params(entering) for _, stage, entering in self._placed(shape))
+        return self._colours.params(shape) + own
+
+    def flops(self, shape: Shape) -> int:
+        own = sum(stage.flops(entering) for _, stage, entering in self._placed(shape))
+        return self._colours.flops(shape) + own
+
+    def training_flops(self, shape: Shape) -> float:
+        """Estimates the FLOPs of training on one image. A trained stage adds two products for each one."""
+        tuned = (stage.flops(entering) for at, stage, entering in self._placed(shape) if self._is_tuned(at))
+        return self.flops(shape) + 2 * sum(tuned)
+
+    def forward(self, module: Module, x: Array, training: bool) -> Array:
+        import jax.numpy as jnp
+
+        x, tapped = module.child(self._colours, COLOURS)(x), []
+        for number, stage in enumerate(self.stages()):
+            # A frozen stage keeps its batch statistics too.
+            x = module.child(stage, str(number))(x, training and self._is_tuned(number))
+            tapped += [x] * self._is_tapped(number)
+        return jnp.concatenate(self.pool_all(module, tapped), axis=1)
+
+    def pool_all(self, module: Module, tapped: list[Array]) -> list[Array]:
+        """Returns the statistics of each tapped output, in the order of `pooled`."""
+        return [
+            x if x.ndim == 2 else getattr(x, statistic)((1, 2))
+            for x in tapped
+            for statistic in self.pool.split("_")
+        ]
+
+    def onnx(self, graph: Graph, x: str, shape: Shape) -> str:
+        x, features = graph.child(self._colours, COLOURS, x, shape), []
+        for number, stage, entering in self._placed(shape):
+            x = graph.child(stage, str(number), x, entering)
+            if self._is_tapped(number):
+                features += self.onnx_pool(graph, x, stage.output(entering))
+        return graph.node("Concat", *features, axis=1)
+
+    def onnx_pool(self, graph: Graph, x: str, shape: Shape) -> list[str]:
+        """Adds the nodes that pool one tapped output."""
+        return [
+            x if len(shape) == 1 else graph.node(f"Reduce{statistic.title()}", x, axes=[2, 3], keepdims=0)
+            for statistic in self.pool.split("_")
+        ]
+
+    @property
+    def _colours(self) -> Conv:
+        return Conv(self.channels, k=1, act="linear")
+
+    def _is_tapped(self, stage: int) -> bool:
+        return stage > self.depth - self.taps
+
+    def _is_tuned(self, stage: int) -> bool:
+        return stage > self.depth - self.tune
+
+    def _placed(self, shape: Shape) -> Iterator[tuple[int, Block, Shape]]:
+        shape = (*feature_map(shape)[:2], self.channels)
+        for number, stage in enumerate(self.stages()):
+            yield number, stage, shape
+            shape = stage.output(shape)
