@@ -105,6 +105,12 @@ def read_preprocessing(content: dict[str, Any]) -> Preprocessing:
     return Format1Preprocessing.from_json(content)
 
 
+def hashes_of(images: np.ndarray) -> np.ndarray:
+    """Returns a 64-bit hash of each image's pixels."""
+    digests = (hashlib.sha256(image.data).digest()[:8] for image in np.ascontiguousarray(images))
+    return np.frombuffer(b"".join(digests), "<u8")
+
+
 def _record_type(preprocessing: Preprocessing) -> np.dtype:
     """Returns the fields that describe an image, with which a split is checked without reading a pixel."""
     statistics = ("mean", "mean_square") if preprocessing.dtype == "uint8" else ("level",)
@@ -120,8 +126,7 @@ def _measure(images: Path, records: np.ndarray, preprocessing: Preprocessing) ->
         for start in range(0, len(records), step):
             batch = np.fromfile(file, preprocessing.dtype, step * size).reshape(-1, *preprocessing.shape)
             rows = records[start : start + step]
-            digests = (hashlib.sha256(image.data).digest()[:8] for image in batch)
-            rows["hash"] = np.frombuffer(b"".join(digests), "<u8")
+            rows["hash"] = hashes_of(batch)
             if batch.dtype != np.uint8:
                 rows["level"], rows["peak"] = values.brightness(batch)
                 continue

@@ -46,14 +46,27 @@ def find(folder: Path, hashes: np.ndarray, path: str) -> np.ndarray:
         return seen
 
     def fill(entry: Path) -> None:
-        with neighbours.one_thread():
-            signatures = np.concatenate([duplicates.read_signatures(folder), missing])
-            pairs, _ = neighbours.close_pairs(signatures, _reach)
-        np.save(entry / _COPIES, pairs.one[(pairs.one < len(seen)) & (pairs.other >= len(seen))])
+        np.save(entry / _COPIES, _near_copies(duplicates.read_signatures(folder), missing))
 
     # Every worker opens the data, and only the first should search it.
     seen[np.load(cache.entry("seen", [folder.name.encode(), missing.tobytes()], fill) / _COPIES)] = True
     return seen
+
+
+def recognise(hashes: np.ndarray, signatures: np.ndarray, path: str) -> tuple[np.ndarray, np.ndarray]:
+    """Returns masks of the images that are in the record at `path`, and of near copies among the rest."""
+    old_hashes, old_signatures = _read(path)
+    identical, near = np.isin(hashes, old_hashes), np.zeros(len(hashes), bool)
+    others = np.flatnonzero(~identical)
+    near[others[_near_copies(signatures[others], old_signatures)]] = True
+    return identical, near
+
+
+def _near_copies(signatures: np.ndarray, recorded: np.ndarray) -> np.ndarray:
+    """Returns the indices of the signatures that lie unusually close to a recorded one."""
+    with neighbours.one_thread():
+        pairs, _ = neighbours.close_pairs(np.concatenate([signatures, recorded]), _reach)
+    return pairs.one[(pairs.one < len(signatures)) & (pairs.other >= len(signatures))]
 
 
 def _reach(spacing: neighbours.Spacing) -> np.ndarray:

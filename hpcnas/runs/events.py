@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from hpcnas.planning.plan import Plan
+from hpcnas.runs.findings import Findings
 from hpcnas.training.job import Outcome, Purpose
 
 Role = Literal["finalist", "baseline", "ablation", "candidate", "trained", "start"]
@@ -178,6 +179,7 @@ class Done:
     at_s: float
     winner: int
     training: Trial | None = None  # a copy, so that no one damaged line makes the saved model unknown
+    findings: Findings | None = None
 
 
 Event = (

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from hpcnas.planning.plan import Plan
 from hpcnas.runs import events
 from hpcnas.runs.events import Dispatch, Entry, Event, Order, Trial
+from hpcnas.runs.findings import Findings
 from hpcnas.training.job import Purpose
 
 
@@ -19,6 +20,7 @@ class History:
     finalists: list[Entry] = field(default_factory=list)
     done: bool = False
     winner: int | None = None  # the number of the full training that `best/` holds
+    findings: Findings = field(default_factory=Findings)
     # By purpose, then by number. Results stand in the order of their arrival.
     in_flight: dict[Purpose, dict[int, Dispatch]] = field(default_factory=dict)
     results: dict[Purpose, dict[int, Trial]] = field(default_factory=dict)
@@ -51,6 +53,7 @@ class History:
                     self.running("final").pop(winner, None)
                     self.finished("final")[winner] = training
                     self.done, self.winner = True, winner
+                    self.findings = event.findings or Findings()
 
     @property
     def plan(self) -> Plan | None:

@@ -72,6 +72,7 @@ class ScoringJob(Job):
 
     purpose = "test"
     weights: str
+    keep_beside: str | None = None  # the file of weights beside which it leaves its logits
 
 
 @dataclass(frozen=True)

@@ -137,7 +137,7 @@ class _Work:
         job = self.job
         if isinstance(job, ScoringJob):
             with self.timing("validate_s"):
-                return self.scorer.test(load_file(job.weights))
+                return self.scorer.test(load_file(job.weights), job.keep_beside, self.trainer.backend.layout)
         if isinstance(job, ProbeJob) and job.start_from and not job.steps:
             with self.timing("validate_s"):
                 return self.scorer.try_augmentations(
@@ -194,8 +194,10 @@ class _Work:
         with self.timing("validate_s"):
             if isinstance(job, ProbeJob):
                 outcome = self.scorer.try_augmentations(weights, job.augmentations, job.thorough)
+            elif is_full:
+                outcome = self.scorer.validate(weights, val, self.data.leaked_val, job.save_to)
             else:
-                outcome = self.scorer.validate(weights, val, self.data.leaked_val if is_full else None)
+                outcome = self.scorer.validate(weights, val)
         steps = job.steps_before + position.step
         epochs = steps * self.recipe.batch / len(train)
         curve = (*position.curve, (epochs, loss, outcome.accuracy)) if is_full else ()

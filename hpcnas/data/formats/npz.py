@@ -47,7 +47,9 @@ def read(path: Path, scratch: Path) -> Contents:
         images, labels, groups = (found.get((split, role)) for role in ("images", "labels", "groups"))
         if images is not None and labels is not None:
             parts.append(Part(split, np.atleast_1d(images), labels, groups))
-        elif split == "train" or images is not None or labels is not None:
+        elif (
+            (split == "train" and ("test", "images") not in found) or images is not None or labels is not None
+        ):
             raise InputError(
                 f"{path} lacks the {split} {'images' if images is None else 'labels'}: it holds "
                 f"{examples(names, 10) or 'nothing'}. Name the arrays x_{split} and y_{split}."
