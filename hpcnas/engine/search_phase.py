@@ -8,7 +8,7 @@ from hpcnas.architecture import parse
 from hpcnas.engine.coordinator import Coordinator
 from hpcnas.engine.families import FamilyComparison
 from hpcnas.engine.phase import Assignment, Phase
-from hpcnas.engine.successive_halving import SuccessiveHalving
+from hpcnas.engine.successive_halving import FrontHalving, SuccessiveHalving
 from hpcnas.errors import UserError
 from hpcnas.planning.plan import Plan
 from hpcnas.planning.policy import Policy
@@ -53,7 +53,12 @@ class SearchPhase(Phase):
         self._interrupted = sorted(history.running("search").values(), key=lambda order: order.trial)
         self._fittest = self._run.fittest_kept_candidate()
         self._fittest_is_spent = False  # whether its weights are kept only because it is the fittest
-        self._halving = SuccessiveHalving(plan.rungs, self._factor, max(_LEAST_WAITING, coordinator.devices))
+        schedule = plan.rungs, self._factor, max(_LEAST_WAITING, coordinator.devices)
+        self._halving = (
+            FrontHalving(*schedule, strategy.space.size)
+            if strategy.seeks_front
+            else SuccessiveHalving(*schedule)
+        )
         self._families = FamilyComparison(
             self._starting[: plan.families], strategy, self._halving, policy.rival_lead
         )

@@ -26,9 +26,7 @@ class Sizing:
         self._policy: Policy = final_round.policy
         self._usual = usual_flops(problem.task)
         recipe = self._recipe
-        self._halves = problem.stops_early and not (
-            recipe.search_epochs or recipe.folds > 1 or problem.pareto
-        )
+        self._halves = problem.stops_early and not (recipe.search_epochs or recipe.folds > 1)
         self._families = 1 + len(problem.space().other_families()) if self._halves else 1
 
     def plan(self) -> Plan:

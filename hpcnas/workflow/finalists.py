@@ -1,6 +1,7 @@
 """Chooses the networks that the final round trains."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from itertools import count, islice
 
@@ -75,7 +76,11 @@ class FinalistChooser:
         history = self.history
         slow = [trial for trial in history.finished("search").values() if trial.status == "out_of_time"]
         front = (
-            _spread(pareto_front(history), max(parallel, self.networks_needed))
+            _spread(
+                pareto_front(history, self._size, longest=True),
+                max(parallel, self.networks_needed),
+                self._size,
+            )
             if self.networks_needed > 1
             else []
         )
@@ -90,7 +95,13 @@ class FinalistChooser:
         finals = (history.finished("final").get(entry.trial) for entry in history.finalists)
         tried = {final.architecture: final.status for final in finals if final and final.status != "ok"}
         usable = (network for network in ranked if tried.get(network) != "diverged")
-        return {network: ranked[network] for network in sorted(usable, key=tried.__contains__)}
+        in_order = sorted(usable, key=tried.__contains__)
+        # The search only estimated latency. Measuring it is slow, so it stops once there are enough.
+        fast = (network for network in in_order if self.space.limits.is_fast_enough(parse(network)))
+        return {network: ranked[network] for network in islice(fast, max(parallel, _FEW_NETWORKS))}
+
+    def _size(self, trial: Trial) -> float:
+        return self.space.size(parse(trial.architecture)) or 1
 
     def _best_candidates(self) -> list[Trial]:
         """Ranks the candidates. After brief trainings, those whose lead may be misleading come last."""
@@ -132,11 +143,11 @@ class FinalistChooser:
         ]
 
 
-def _spread(front: list[Trial], wanted: int) -> list[Trial]:
+def _spread(front: list[Trial], wanted: int, size: Callable[[Trial], float]) -> list[Trial]:
     """Returns the front's best, then again and again the network whose size is furthest from those chosen."""
     chosen = front[-1:]
     while len(chosen) < min(wanted, len(front)):
         chosen.append(
-            max(front, key=lambda trial: min(abs(math.log(trial.params / near.params)) for near in chosen))
+            max(front, key=lambda trial: min(abs(math.log(size(trial) / size(near))) for near in chosen))
         )
     return chosen

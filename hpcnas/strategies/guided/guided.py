@@ -32,7 +32,7 @@ _MOST_BATCH = 64
 _LEAST_CHOICE = 2  # candidates in the pool for each further proposal of a batch
 _MOST_RUNNING = 96  # that the surrogate allows for
 _CROSSOVER = 0.1  # of the offspring; the others are mutants
-_FRONT = np.geomspace(0.01, 1, 13)  # limits on parameters, as shares of the best network's
+_FRONT = np.geomspace(0.01, 1, 13)  # limits on the size, as shares of the best network's
 
 
 class _Usual(NamedTuple):
@@ -69,6 +69,7 @@ class Guided(Strategy):
         # The same mutants come up again and again while their parents last.
         self._admits = lru_cache(4096)(space.admits)
         self._cost = lru_cache(4096)(space.cost)
+        self._size = lru_cache(4096)(space.size)
         self._features = lru_cache(4096)(lambda each: np.array(space.features(each), float))
         self.window = Window(window, self._params)
         self._starting = space.starting_networks()
@@ -98,7 +99,8 @@ class Guided(Strategy):
         self._started.append(architecture)
 
     def learn(self, evaluations: Sequence[Evaluation]) -> None:
-        self.window.add(evaluations)
+        # On a front, small networks are promoted too, so a rung does not tell which network is better.
+        self.window.add([each for each in evaluations if each.rung <= 0 or not self.seeks_front])
         self._results += sum(each.rung <= 0 for each in evaluations)
 
     def _choose(self, count: int) -> list[Architecture]:
@@ -117,7 +119,7 @@ class Guided(Strategy):
         pool = pool or self._unseen(self.space.sample(self.random) for _ in range(1 + self.pool // 4 + count))
         limits = [math.inf]
         if self.seeks_front and ranked:
-            limits += list(_FRONT * self._cost(ranked[0]).params)
+            limits += list(_FRONT * self._size(ranked[0]))
         return self._pick(count, pool, scores, limits) if pool else []
 
     def _stalled(self, ranked: list[Architecture]) -> int:
@@ -194,11 +196,11 @@ class Guided(Strategy):
         return scipy.special.ndtr((sizes - self._usual.size) / self._usual.size_deviation) ** power
 
     def _meets(self, architectures: list[Architecture], limits: list[float]) -> np.ndarray:
-        return np.array([self._cost(each).params for each in architectures])[:, None] <= limits
+        return np.array([self._size(each) for each in architectures])[:, None] <= limits
 
-    def _params(self, architecture: Architecture) -> int | None:
+    def _params(self, architecture: Architecture) -> float | None:
         try:
-            return self._cost(architecture).params
+            return self._size(architecture)
         except InputError:
             return None
 

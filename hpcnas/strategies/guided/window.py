@@ -16,7 +16,7 @@ _FAILED: Standing = (-math.inf, 0.0)
 
 
 class Window:
-    def __init__(self, size: int, params: Callable[[Architecture], int | None]) -> None:
+    def __init__(self, size: int, params: Callable[[Architecture], float | None]) -> None:
         """`params` gives None for a network that does not fit the images."""
         self._size, self._params = size, params
         self._standings: dict[Architecture, Standing] = {}  # the latest last
