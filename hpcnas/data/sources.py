@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
+from functools import partial
 from itertools import chain
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -60,6 +61,14 @@ def from_arrays(
     return open_dataset(_decoded("arrays", _key_of(parts), lambda _: Contents(parts), options), options)
 
 
+def read_contents(source: str | Path, scratch: Path) -> Contents:
+    """Lists the images and labels of a data set without decoding them. Arrays are unpacked into `scratch`."""
+    if not (name := _name(source)):
+        return formats.read(_path(source), scratch)
+    contents = formats.read(named.fetch(name), scratch)
+    return replace(contents, class_names=contents.class_names or NAMED[name].class_names)
+
+
 def _name(source: str | Path) -> str | None:
     """The standard data set that is meant, if any. Path("./mnist") forgets its "./", so it must not exist."""
     if isinstance(source, Path) and source.exists():
@@ -69,22 +78,21 @@ def _name(source: str | Path) -> str | None:
 
 
 def _decoded_named(name: str, options: DataOptions) -> Path:
-    def read(scratch: Path) -> Contents:
-        contents = formats.read(named.fetch(name), scratch)
-        return replace(contents, class_names=contents.class_names or NAMED[name].class_names)
-
-    return _decoded(name, [repr(NAMED[name].files).encode()], read, options)
+    return _decoded(name, [repr(NAMED[name].files).encode()], partial(read_contents, name), options)
 
 
 def _decoded_path(source: str | Path, options: DataOptions) -> Path:
+    path, as_format_1 = _path(source), options.format == 1
+    key = cache.stamps(formats.files(path, as_format_1))
+    return _decoded(path.name, key, lambda scratch: formats.read(path, scratch, as_format_1), options)
+
+
+def _path(source: str | Path) -> Path:
     path = Path(source).expanduser().absolute()
     if source == "" or not path.exists():
         raise InputError(f"No data at '{source}'. Give a path that exists, or one of: {', '.join(NAMED)}.")
     # A link to a file keeps its own name, which tells the format, and its own neighbours.
-    path = path.resolve() if path.is_dir() else path.parent.resolve() / path.name
-    as_format_1 = options.format == 1
-    key = cache.stamps(formats.files(path, as_format_1))
-    return _decoded(path.name, key, lambda scratch: formats.read(path, scratch, as_format_1), options)
+    return path.resolve() if path.is_dir() else path.parent.resolve() / path.name
 
 
 def _decoded(name: str, key: Iterable[bytes], read: Callable[[Path], Contents], options: DataOptions) -> Path:
