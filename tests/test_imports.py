@@ -18,6 +18,7 @@ ORDER = (
         "atomic",
         "csv_text",
         "durations",
+        "locking",
         "processes",
         "architecture",
         "spaces",

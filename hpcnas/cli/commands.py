@@ -63,9 +63,11 @@ def _data(_: Launch, arguments: Arguments) -> None:
 def _doctor(launch: Launch, arguments: Arguments) -> None:
     from hpcnas.cluster.doctor import examine
     from hpcnas.cluster.local import LocalPool
+    from hpcnas.config.resolving import RESULTS
 
     settings = validate(arguments)
-    examine(launch.pool or LocalPool(launch.time, settings.workers), settings.device)
+    pool = launch.pool or LocalPool(launch.time, settings.workers)
+    examine(pool, settings.device, Path(settings.out or RESULTS))
 
 
 def _status(_: Launch, arguments: Arguments) -> None:
@@ -134,7 +136,10 @@ COMMANDS = {
         DATA_SETTINGS[1:],
     ),
     "doctor": Command(
-        "under the launcher: check the ranks, hosts and devices", _doctor, {}, ("device", "workers")
+        "under the launcher: check the ranks, devices, memory and shared folders",
+        _doctor,
+        {},
+        ("device", "workers", "out"),
     ),
     "status": Command("show how far a run has come", _status, _FOLDER),
     "report": Command(

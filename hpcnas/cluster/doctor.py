@@ -3,6 +3,7 @@
 import socket
 from collections import Counter
 from contextlib import closing
+from pathlib import Path
 
 from hpcnas import data
 from hpcnas.cluster.protocol import Device, Finished, Key, Order, Pool, Ready, Retired, Setup
@@ -14,7 +15,7 @@ _ONE_STEP = CandidateJob("convbn(8,pool=2)", RECIPES["default"], steps=1)
 _PATIENCE_S = 600.0
 
 
-def examine(pool: Pool, device: Device) -> None:
+def examine(pool: Pool, device: Device, out: Path) -> None:
     """Trains one step on every worker, and prints where each runs. It raises if one cannot train."""
     sample = data.prepare("sample")
     ready: dict[int, Ready] = {}

@@ -12,10 +12,9 @@ from contextlib import ExitStack, contextmanager
 from itertools import count
 from pathlib import Path
 
-from filelock import FileLock
-
 from hpcnas.atomic import staged, write_atomically
 from hpcnas.errors import InputError
+from hpcnas.locking import locked
 
 MANIFEST = ".hpcnas-files.json"
 
@@ -67,8 +66,7 @@ def adopt(folder: Path, names: Iterable[str]) -> None:
 @contextmanager
 def _manifest(folder: Path) -> Iterator[Manifest]:
     """Holds a lock of its own, since the report command may write while a job is running."""
-    folder.mkdir(parents=True, exist_ok=True)
-    with FileLock(folder / ".hpcnas-files.lock"):
+    with locked(folder / ".hpcnas-files.lease"):
         yield _read(folder)
 
 
