@@ -32,6 +32,11 @@ def load_data(settings: Settings, source: Source | None = None, trained_on: Path
     return data.open_dataset(dataset.folder, replace(dataset.options, val_size=recipes_size))
 
 
+def fetch_and_summarise(settings: Settings) -> str:
+    """Fills the caches with all that a search with these settings reads, and says what that is."""
+    return data.summarise(load_data(settings))
+
+
 def recipe_for(settings: TrainingSettings, dataset: Dataset) -> Recipe:
     """Returns the recipe with the metric that suits the data, and no batch larger than the training split."""
     recipe = settings.full_recipe()

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any, Literal
 
 from hpcnas.architecture.block import Array, Block, Graph, Module
-from hpcnas.architecture.blocks.backbone import Backbone
+from hpcnas.architecture.blocks.backbone import MAX_DEPTH, Backbone
 from hpcnas.architecture.genes import gene
 from hpcnas.architecture.geometry import MAX_WINDOW, Shape, slide
 from hpcnas.errors import InputError
@@ -23,6 +23,7 @@ class VisionTransformer(Backbone):
 
     word = "vit"
 
+    depth: int = gene(1, MAX_DEPTH, always_written=True)
     pool: Literal["token", "mean", "token_mean", "token_mean_max"] = "token_mean"  # type: ignore[assignment]
     width: int = gene(3, 8192, default=384)
     heads: int = gene(1, 256, default=6)
