@@ -30,6 +30,7 @@ ORDER = (
         "planning",
         "cluster",
         "runs",
+        "pretrained",
         "config",
         "engine",
         "model",
@@ -45,6 +46,7 @@ NEVER = {
     "training": {"mpi4py", "spaces", "strategies"},
     "planning": {"jax", "flax", "mpi4py", "data", "time", "os", "random"},
     **{part: {"jax", "flax", "mpi4py"} for part in ("spaces", "runs", "config", "engine", "workflow", "cli")},
+    "pretrained": {"mpi4py", "torch"},
     "cluster": {"jax", "flax", "strategies"},
 }
 MODULES = {

@@ -72,6 +72,9 @@ def _add_setting(parser: argparse.ArgumentParser, name: str) -> None:
     if field.annotation is bool:
         parser.add_argument(flag(name), action="store_true", help=field.description)
         return
+    if name == "pretrained":
+        parser.add_argument(flag(name), nargs="*", action="extend", metavar="NAME", help=field.description)
+        return
     if not field.description:
         parser.add_argument(flag(name), help=argparse.SUPPRESS)
         return

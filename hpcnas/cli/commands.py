@@ -54,10 +54,9 @@ def _plan(launch: Launch, arguments: Arguments) -> None:
 
 
 def _data(_: Launch, arguments: Arguments) -> None:
-    from hpcnas import data
+    from hpcnas.workflow.loading import fetch_and_summarise
 
-    settings = validate(arguments)
-    print(data.summarise(data.prepare(settings.data, settings.data_options())))
+    print(fetch_and_summarise(validate(arguments)))
 
 
 def _doctor(launch: Launch, arguments: Arguments) -> None:

@@ -9,6 +9,7 @@ from hpcnas.cluster.devices import Device
 from hpcnas.config.values import (
     NO_BASELINE,
     ArchitectureText,
+    Backbones,
     BaselineText,
     ChoiceLists,
     Count,
@@ -57,12 +58,16 @@ class DataSettings(_Group):
     test_size: Count | None = _setting("number of test images")
     train_size: Count | None = _setting("use only this many training images")
     split_seed: Seed = _setting("decides which images are held out", 0)
+    pretrained: Backbones = _setting(
+        "also use pretrained networks: names on the Hugging Face Hub, or folders; alone, a built-in list"
+    )
 
     def data_options(self) -> DataOptions:
         from hpcnas.data import DataOptions
 
+        sizes = self.image_size, self.val_size, self.train_size
         return DataOptions(
-            self.image_size, self.val_size, self.train_size, self.split_seed, self.test_size, self.channels
+            *sizes, self.split_seed, self.test_size, self.channels, for_backbones=bool(self.pretrained)
         )
 
 

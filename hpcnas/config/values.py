@@ -14,6 +14,7 @@ from hpcnas.errors import InputError
 from hpcnas.spaces import Choices
 
 NO_BASELINE = "none"
+BACKBONES = ("facebook/dinov2-small", "timm/resnet18.a1_in1k")  # what --pretrained alone stands for
 _MOST_CHOICES = 64
 
 
@@ -67,12 +68,21 @@ def _texts(value: Any) -> Any:
     return [os.fspath(item) if isinstance(item, Path) else item for item in values]
 
 
+def _backbones(value: Any) -> Any:
+    """Reads names or paths. An empty list, or true, stands for the built-in ones."""
+    if value is None or value is False:
+        return None
+    names = BACKBONES if value is True else _texts(value) or BACKBONES
+    return list(dict.fromkeys(os.path.expanduser(name) for name in map(str, names)))  # noqa: PTH111
+
+
 Count = Annotated[int, BeforeValidator(_count), Field(gt=0)]
 Seconds = Annotated[float, BeforeValidator(_seconds), Field(gt=0)]
 Epochs = Annotated[float, Field(gt=0, le=1e6)]
 Seed = Annotated[int, Field(ge=0, lt=2**31)]
 UserPath = Annotated[str, AfterValidator(os.path.expanduser)]
 UserPaths = Annotated[list[UserPath], BeforeValidator(_texts)]
+Backbones = Annotated[list[str] | None, BeforeValidator(_backbones)]
 ImageSize = Annotated[tuple[Count, Count], BeforeValidator(_size)]
 ArchitectureText = Annotated[str, BeforeValidator(lambda text: str(parse(text)))]
 BaselineText = Annotated[str, BeforeValidator(_baseline)]

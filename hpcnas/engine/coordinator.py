@@ -154,6 +154,7 @@ class Coordinator:
             if lenders
             else (),
             started_s=now,
+            pretrained=job.pretrained,
             rung=assignment.rung,
             continues=assignment.continues,
             parent=assignment.parent,

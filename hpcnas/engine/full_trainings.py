@@ -25,8 +25,13 @@ class FullTrainings(FixedJobs):
         final_round: FinalRound,
         ends_s: float | None,
         reserves: Callable[[], list[Entry]] = lambda: [],
+        adapt: Callable[[FullJob], FullJob] = lambda job: job,
     ) -> None:
-        """`job` is a pattern for all. `reserves` is asked for further entries after every result."""
+        """`job` is a pattern for all, and `adapt` has the last word on each.
+
+        `reserves` is asked for further entries after every result.
+        """
+        self._adapt = adapt
         self._run, self._job, self._reserves = coordinator.run, job, reserves
         self._needed: set[int] = set()
         history = coordinator.run.history
@@ -66,6 +71,7 @@ class FullTrainings(FixedJobs):
             self._needed.add(entry.trial)
         weights = str(self._run.weights_of(entry.trial))
         job = replace(self._job, architecture=entry.architecture, seed=entry.seed, save_to=weights)
+        job = self._adapt(replace(job, pretrained=entry.pretrained))
         return Assignment(entry.trial, job, role=entry.role, search_trial=entry.search_trial)
 
 

@@ -29,6 +29,7 @@ class Entry:
     seed: int
     search_trial: int | None = None
     needed: bool = False  # whether it takes a turn even if no device is spare
+    pretrained: str = ""  # the backbone that it starts from, if any
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -47,6 +48,7 @@ class Order:
     device: str = ""
     lenders: tuple[int, ...] = ()  # the ranks that lend it their cores
     started_s: float
+    pretrained: str = ""  # the backbone that it starts from, if any
     # Of a candidate:
     rung: int = 0
     continues: int | None = None  # the trial whose training it continues
@@ -145,6 +147,21 @@ class Searched:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Raced:
+    """Backbones and new networks have been compared, and the backbones' share of the rest is planned."""
+
+    event: Literal["raced"] = "raced"
+    at_s: float
+    pretrained_score: float  # the best that either kind had by then
+    scratch_score: float
+    pretrained_leads: bool
+    # Each is the name of a backbone, and a network's text.
+    frozen: list[tuple[str, str]] = field(default_factory=list)  # whose features are computed
+    tuned: list[tuple[str, str]] = field(default_factory=list)  # that may be fine-tuned, the likeliest first
+    frozen_until_s: float | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
 class Finalists:
     """Trainings were added to the final round."""
 
@@ -183,5 +200,15 @@ class Done:
 
 
 Event = (
-    Dispatch | Result | JobStarted | WarmStart | Budget | Searched | Finalists | WorkerRetired | Clock | Done
+    Dispatch
+    | Result
+    | JobStarted
+    | WarmStart
+    | Budget
+    | Searched
+    | Raced
+    | Finalists
+    | WorkerRetired
+    | Clock
+    | Done
 )

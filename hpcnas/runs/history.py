@@ -15,8 +15,9 @@ class History:
     jobs: list[events.JobStarted] = field(default_factory=list)
     retired: list[events.WorkerRetired] = field(default_factory=list)
     warm_start: dict[str, list[tuple[str, float | None]]] = field(default_factory=dict)  # by file
-    budget: events.Budget | None = None  # the latest. A new one resets the next three.
+    budget: events.Budget | None = None  # the latest. A new one resets the next four.
     searched: events.Searched | None = None
+    raced: events.Raced | None = None
     finalists: list[Entry] = field(default_factory=list)
     done: bool = False
     winner: int | None = None  # the number of the full training that `best/` holds
@@ -44,6 +45,9 @@ class History:
                 self.warm_start[event.source] = event.evaluations
             case events.Budget():
                 self.budget, self.searched, self.finalists, self.done = event, None, [], False
+                self.raced = None
+            case events.Raced():
+                self.raced = event
             case events.Searched():
                 self.searched = event
             case events.Finalists():

@@ -35,6 +35,16 @@ class Hardware:
 
 
 @dataclass(frozen=True)
+class Provenance:
+    """Says where a backbone's weights came from."""
+
+    name: str
+    revision: str  # the commit, if it came from the Hub
+    licence: str  # as its model card names it, if at all
+    checksums: dict[str, str]  # the SHA-256 of each file that was read
+
+
+@dataclass(frozen=True)
 class RunInfo:
     command: Command
     settings: dict[str, Any]  # as the flags name them; an earlier release's lack the later ones
@@ -43,6 +53,7 @@ class RunInfo:
     hardware: Hardware | None = None
     id: str = ""  # in the names of its weights, so that a job of a removed run cannot overwrite them
     start_weights: str = ""  # the checksum of the weights that it fine-tunes, if any
+    pretrained: tuple[Provenance, ...] = ()
 
     @property
     def metric(self) -> Metric:

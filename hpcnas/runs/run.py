@@ -174,8 +174,8 @@ class LiveRun(Run):
 
     def _own_weights(self) -> list[Path]:
         """Lists the files in `weights/` that this run's workers have written."""
-        stem = rf"{re.escape(self.info.id)}(probe|search|final|start)-\d+"
-        own = rf"\.?{stem}\.(safetensors|checkpoint|(val|test|examples)\.npy)(\.\d+\.partial)?"
+        stem = rf"{re.escape(self.info.id)}(probe|search|final|start|backbone|features|pretrained)-\d+"
+        own = rf"\.?{stem}\.(safetensors|checkpoint|(val|test|examples|frozen)\.npy)(\.\d+\.partial)?"
         return [file for file in self._weights.glob("*") if re.fullmatch(own, file.name)]
 
     def _summary(self) -> bytes:

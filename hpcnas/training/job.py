@@ -1,11 +1,12 @@
 """What a trainer is asked to do, and what it answers. Both travel between processes."""
 
+from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass, replace
-from typing import ClassVar, Literal, Self
+from typing import Any, ClassVar, Literal, Self
 
 from hpcnas.training.recipes import Recipe
 
-Purpose = Literal["probe", "search", "final", "test"]
+Purpose = Literal["probe", "search", "final", "test", "features", "pretrained"]
 Status = Literal[
     "ok", "diverged", "out_of_memory", "error", "crashed", "hung", "out_of_time", "storage_failed"
 ]
@@ -20,6 +21,7 @@ class Job:
     recipe: Recipe
     _: KW_ONLY
     seed: int = 0
+    pretrained: str = ""  # the name of the backbone that its network starts from, if any
     deadline_s: float | None = None  # seconds from now; each kind of job says what it does about that
     lent: tuple[tuple[int, ...], ...] = ()  # the cores of each idle CPU worker that it may use
     memory_share: float = 1.0  # of its GPU's memory, or of its node's
@@ -73,6 +75,14 @@ class ScoringJob(Job):
     purpose = "test"
     weights: str
     keep_beside: str | None = None  # the file of weights beside which it leaves its logits
+
+
+@dataclass(frozen=True)
+class SelfContainedJob(Job):
+    """Brings its own code, and uses only the trainer's data and device."""
+
+    def carry_out(self, trainer: Any, report: Callable[[float], object]) -> Outcome:
+        raise NotImplementedError
 
 
 @dataclass(frozen=True)

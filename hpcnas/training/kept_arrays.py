@@ -8,8 +8,11 @@ import numpy as np
 
 from hpcnas.atomic import write_atomically
 
-Kind = Literal["val", "test", "examples"]
-"""The logits of the validation images, those of the test images, or some scaled and augmented images."""
+Kind = Literal["val", "test", "examples", "frozen"]
+"""The logits of the validation images, those of the test images, or some scaled and augmented images.
+
+"frozen" has the test images' logits too, where they have followed from a frozen backbone's features.
+"""
 
 EXAMPLES = 24
 

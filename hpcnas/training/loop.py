@@ -26,7 +26,16 @@ from hpcnas.training import checkpoint, memory
 from hpcnas.training.backend import Backend, detect
 from hpcnas.training.batches import INDEX, Feed, ordered_plans, training_plans
 from hpcnas.training.failures import TrainingFailed
-from hpcnas.training.job import CandidateJob, FullJob, Job, Outcome, ProbeJob, ScoringJob, TrainingJob
+from hpcnas.training.job import (
+    CandidateJob,
+    FullJob,
+    Job,
+    Outcome,
+    ProbeJob,
+    ScoringJob,
+    SelfContainedJob,
+    TrainingJob,
+)
 from hpcnas.training.learners import Arrays, HelperLost, Step, learner_for
 from hpcnas.training.resized import ResizedCopies
 from hpcnas.training.scoring import Scorer
@@ -65,6 +74,8 @@ class Trainer:
             CDLL(None).malloc_trim(0)  # malloc is told to keep its memory, which fragments it
         stopwatch = _Stopwatch()
         try:
+            if isinstance(job, SelfContainedJob):
+                return job.carry_out(self, report)
             with stopwatch.timing("compile_s"):
                 work = _Work(self, job, report, stopwatch)
             with closing(work.learner):

@@ -27,11 +27,15 @@ def is_matrix(shape: Shape) -> bool:
 
 
 def assign(variables: Variables, optimiser: Optimiser) -> dict[str, Optimiser]:
-    """Chooses each parameter's optimiser. Muon takes the hidden layers' matrices, and Adam the rest."""
+    """Chooses each parameter's optimiser. Muon takes the hidden layers' matrices, and Adam the rest.
+
+    Adam also takes pretrained matrices, which are so large that orthogonalising them would take too long.
+    """
     *_, output_layer = variables.layers.values()
+    for_adam = {*output_layer.variables, *variables.pretrained}
     return {
         name: "adam"
-        if optimiser == "muon" and (name in output_layer.variables or not is_matrix(variable.shape))
+        if optimiser == "muon" and (name in for_adam or not is_matrix(variable.shape))
         else optimiser
         for name, variable in variables.params.items()
     }
@@ -39,15 +43,18 @@ def assign(variables: Variables, optimiser: Optimiser) -> dict[str, Optimiser]:
 
 def transformation(variables: Variables, recipe: Recipe) -> optax.GradientTransformation:
     """Builds the recipe's optimiser. Its updates are still to be multiplied by -learning_rate."""
-    assigned = assign(variables, recipe.optimiser)
+    assigned = assign(variables, recipe.optimiser) | dict.fromkeys(variables.frozen, "frozen")
     # Many small vectors are updated as one, since each launch costs a GPU more than their arithmetic.
     directions = {
         kind: optax.chain(DIRECTIONS[kind], optax.stateless(_orthogonalised))
         if kind == "muon"
         else optax.flatten(DIRECTIONS[kind])
+        if kind != "frozen"
+        else optax.set_to_zero()
         for kind in assigned.values()
     }
     decayed = {name: is_matrix(variable.shape) for name, variable in variables.params.items()}
+    decayed |= dict.fromkeys(variables.frozen, False)
     return optax.chain(optax.partition(directions, assigned), optax.add_decayed_weights(recipe.wd, decayed))
 
 

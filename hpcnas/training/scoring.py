@@ -13,6 +13,7 @@ from hpcnas.training.batches import Feed, ordered_plans
 from hpcnas.training.failures import TrainingFailed
 from hpcnas.training.job import Outcome
 from hpcnas.training.learners import Arrays, Learner
+from hpcnas.training.metric_names import Metric
 from hpcnas.training.recipes import Recipe
 from hpcnas.training.tolerance import judge
 
@@ -53,7 +54,8 @@ class Scorer:
         It keeps `beside` that file of weights what calibration and the report need. `layout` is the feed's.
         """
         test = self.data.test
-        logits = self._logits(weights, test)
+        known = kept_arrays.read(beside, "frozen") if beside else None
+        logits = self._logits(weights, test) if known is None else known
         if beside:
             kept_arrays.store(beside, "test", logits)
             kept_arrays.store(beside, "examples", self._examples(layout))
@@ -100,16 +102,21 @@ class Scorer:
         return logits
 
     def _score(self, indices: np.ndarray, logits: np.ndarray, leaked: np.ndarray | None = None) -> Outcome:
-        labels, metric = self.data.labels[indices], self.recipe.metric
-        outcome = Outcome(
-            "ok", metrics.score(metric, labels, logits), metrics.score("accuracy", labels, logits)
-        )
-        if leaked is None or (clean := ~np.isin(indices, leaked)).all():
-            return outcome
-        rest = self._score(indices[clean], logits[clean]) if clean.any() else Outcome("ok")
-        return replace(
-            outcome,
-            leaked=int((~clean).sum()),
-            fitness_without_leaks=rest.fitness,
-            accuracy_without_leaks=rest.accuracy,
-        )
+        return score(self.data, self.recipe.metric, indices, logits, leaked)
+
+
+def score(
+    data: Dataset, metric: Metric, indices: np.ndarray, logits: np.ndarray, leaked: np.ndarray | None = None
+) -> Outcome:
+    """Scores the logits of these images and, if some of them are `leaked`, those of the others apart."""
+    labels = data.labels[indices]
+    outcome = Outcome("ok", metrics.score(metric, labels, logits), metrics.score("accuracy", labels, logits))
+    if leaked is None or (clean := ~np.isin(indices, leaked)).all():
+        return outcome
+    rest = score(data, metric, indices[clean], logits[clean]) if clean.any() else Outcome("ok")
+    return replace(
+        outcome,
+        leaked=int((~clean).sum()),
+        fitness_without_leaks=rest.fitness,
+        accuracy_without_leaks=rest.accuracy,
+    )

@@ -83,6 +83,9 @@ class Subject:
         self.params = {name: self.weights[name] for name in self.variables.params}
         self.statistics = {name: self.weights[name] for name in self.variables.carried}
 
+    def trained(self, gradients):
+        return {name: own for name, own in gradients.items() if name not in self.variables.frozen}
+
     def infer(self, kernels):
         """Gives the module no random key, so one that asks for it raises."""
         module = Network(self.architecture, TASK.classes, kernels)
@@ -101,14 +104,14 @@ class Subject:
         @detect().jit
         def run(params, noise):
             logits, pullback, measured = jax.vjp(partial(forward, key=noise[0]), params, has_aux=True)
-            return logits, *pullback(UPSTREAM), *measured
+            return logits, self.trained(*pullback(UPSTREAM)), *measured
 
         return lambda params, seed: run(params, noise(seed))
 
     def cpu_training(self, network):
         def run(params, seed):
             logits, *measured, tape = network.forward(params | self.statistics, to_stored(X), noise(seed))
-            return logits, network.backward(tape, UPSTREAM), *measured
+            return logits, self.trained(network.backward(tape, UPSTREAM)), *measured
 
         return run
 

@@ -18,7 +18,10 @@ from hpcnas.architecture.blocks.pool import Pool
 from hpcnas.architecture.blocks.region_max import RegionMax
 from hpcnas.architecture.blocks.residual import Residual
 from hpcnas.architecture.blocks.resize import Resize
+from hpcnas.architecture.blocks.resnet import ResNet
+from hpcnas.architecture.blocks.reused import Reused
 from hpcnas.architecture.blocks.shared import Shared
+from hpcnas.architecture.blocks.vit import VisionTransformer
 from hpcnas.architecture.genes import gene
 from hpcnas.architecture.geometry import feature_map
 from hpcnas.architecture.user_blocks import import_modules, modules_of, require, user_blocks, user_modules
@@ -42,9 +45,12 @@ __all__ = [
     "MaxPool",
     "Pool",
     "RegionMax",
+    "ResNet",
     "Residual",
     "Resize",
+    "Reused",
     "Shared",
+    "VisionTransformer",
     "feature_map",
     "gene",
     "import_modules",
