@@ -2,6 +2,7 @@
 
 import os
 import sys
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -17,8 +18,10 @@ from hpcnas.data import from_arrays
 from hpcnas.engine.progress import Display
 from hpcnas.errors import InputError
 from hpcnas.model import Model, load
-from hpcnas.runs.run import Run
-from hpcnas.runs.tables import winner_of
+from hpcnas.model.metrics import read_scores
+from hpcnas.runs.run import TEST_METRICS, Run
+from hpcnas.runs.saved_model import CARD, ENSEMBLE
+from hpcnas.runs.tables import SUMMARY, TRIALS, summary_cells, winner_of
 from hpcnas.workflow.entry import start_run
 
 
@@ -38,6 +41,30 @@ class Result:
     @cached_property
     def model(self) -> Model:
         return load(self.folder)
+
+    @cached_property
+    def ensemble(self) -> Model | None:
+        """The ensemble, if the run trained several networks fully."""
+        return load(self.folder / ENSEMBLE) if (self.folder / ENSEMBLE / CARD).is_file() else None
+
+    @cached_property
+    def trials(self) -> list[dict[str, Any]]:
+        """The rows of trials.csv, with numbers as numbers, as `pandas.DataFrame` takes them."""
+        return _rows(map(vars, Run(self.folder).history.finished("search").values()), TRIALS)
+
+    @cached_property
+    def summary(self) -> list[dict[str, Any]]:
+        """The rows of summary.csv."""
+        return _rows(summary_cells(Run(self.folder).history), SUMMARY)
+
+    @cached_property
+    def metrics(self) -> list[dict[str, Any]]:
+        """The rows of test-metrics.csv."""
+        return [score.row() for score in read_scores(self.folder / TEST_METRICS)]
+
+
+def _rows(rows: Iterable[dict[str, Any]], columns: Sequence[str]) -> list[dict[str, Any]]:
+    return [{column: row.get(column) for column in columns} for row in rows]
 
 
 def search(

@@ -21,6 +21,21 @@ def to_csv(rows: Iterable[Mapping[str, Any]], columns: Sequence[str], header: bo
     return printable(text.getvalue()).encode()
 
 
+def to_wide_csv(rows: Iterable[tuple[Sequence[Any], Any]], columns: Sequence[str] = ()) -> bytes:
+    """Does the same for rows that are a few cells and then a NumPy array of probabilities.
+
+    These keep seven digits however small they are, since a logarithm of them may be wanted.
+    """
+    text = io.StringIO()
+    writer = csv.writer(text, lineterminator="\n")
+    writer.writerows([map(_cell, columns)] if columns else [])
+    writer = csv.writer(text, lineterminator="")
+    for cells, numbers in rows:
+        writer.writerow(map(_cell, cells))
+        text.write(",%.7g" * len(numbers) % tuple(numbers.tolist()) + "\n")
+    return printable(text.getvalue()).encode()
+
+
 def printable(text: str) -> str:
     r"""Spells out the bytes of a file's or folder's name that are not UTF-8, as in caf\xe9."""
     return text.encode(errors="surrogateescape").decode(errors="backslashreplace")

@@ -1,4 +1,4 @@
-"""A saved network as a Flax module that takes pixels."""
+"""A saved network, or an ensemble of them, as a Flax module that takes pixels."""
 
 from dataclasses import field
 from typing import Any
@@ -8,9 +8,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from hpcnas.architecture import Architecture
 from hpcnas.data.scaling import Scaling, scale, split_float64
 from hpcnas.data.values import MISSING_FROM
-from hpcnas.training.network import Network
+from hpcnas.training.network import PLAIN, Kernels, Network
 
 
 class Classifier(Network):
@@ -41,7 +42,41 @@ class Classifier(Network):
     @nn.nowrap
     def for_device(self, images: Any) -> Any:
         """Packs float64 images so that they keep their digits in JAX, which would round them to float32."""
-        if not (self.scaling.tails and isinstance(images, np.ndarray)):
-            return images
-        with np.errstate(over="ignore", invalid="ignore"):  # of infinity and no-data values
-            return split_float64(images)
+        return _packed(images, self.scaling)
+
+
+class EnsembleClassifier(nn.Module):
+    """Averages the logits of several classifiers. Their variables are under "member0" and so on."""
+
+    architectures: tuple[Architecture, ...]
+    classes: int
+    scaling: Scaling
+    channels: int
+    kernels: Kernels = PLAIN
+    dtype: str = "float32"
+
+    def setup(self) -> None:
+        shared = {"scaling": self.scaling, "channels": self.channels, "dtype": self.dtype}
+        self.members = [
+            Classifier(architecture, self.classes, self.kernels, name=f"member{number}", **shared)  # type: ignore[arg-type]
+            for number, architecture in enumerate(self.architectures)
+        ]
+
+    def __call__(self, images: Array, training: bool = False) -> Array:
+        return jnp.mean(jnp.stack([member(images, training) for member in self.members]), 0, jnp.float32)
+
+    def embed(self, images: Array, training: bool = False) -> Array:
+        """Returns the members' features, side by side."""
+        return jnp.concatenate([member.embed(images, training) for member in self.members], axis=1)
+
+    @nn.nowrap
+    def for_device(self, images: Any) -> Any:
+        """Packs float64 images, as `Classifier.for_device` does."""
+        return _packed(images, self.scaling)
+
+
+def _packed(images: Any, scaling: Scaling) -> Any:
+    if not (scaling.tails and isinstance(images, np.ndarray)):
+        return images
+    with np.errstate(over="ignore", invalid="ignore"):  # of infinity and no-data values
+        return split_float64(images)

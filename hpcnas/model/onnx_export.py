@@ -1,33 +1,33 @@
 """Writes a saved model as an ONNX file, which also scales the pixels."""
 
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 from onnx import ModelProto, TensorProto, helper
 
 from hpcnas import __version__
-from hpcnas.architecture import parse
+from hpcnas.architecture import Task, parse
 from hpcnas.atomic import write_atomically
 from hpcnas.errors import InputError
 from hpcnas.model.onnx_graph import OPSET, OnnxGraph
 from hpcnas.model.onnx_input import SCALED, onnx_input
-from hpcnas.runs.model_card import ModelCard
-from hpcnas.training.variables import Variables
+from hpcnas.runs.model_card import ModelCard, with_prefix
 
 _MOST_BYTES = 2_000_000_000  # a protocol buffer holds 2 GiB
 _PRODUCER = "hpcnas"
 _HEADER_BYTES = 16  # only the version of the format comes before the producer's name
 
 
-def write_onnx(path: Path, card: ModelCard, variables: Variables, weights: dict[str, np.ndarray]) -> None:
+def write_onnx(path: Path, card: ModelCard, weights: dict[str, np.ndarray]) -> None:
     """Writes the file that the user named. It may replace an earlier export, but no other file."""
     if path.is_dir() or path.suffix.lower() != ".onnx":  # a slip must not overwrite the weights
         raise InputError(f"cannot export to {path}: give a file name that ends in .onnx")
     try:
         if path.exists() and not _may_replace(path):
             raise InputError(f"{path} would be overwritten, and hpcnas did not write it: choose another name")
-        write_atomically(path, to_onnx(card, variables, weights).SerializeToString())
+        write_atomically(path, onnx_model(card, weights).SerializeToString())
     except OSError as error:
         raise InputError(f"cannot write {path}: {error.strerror}") from None
 
@@ -39,26 +39,38 @@ def _may_replace(path: Path) -> bool:
     return not start or ModelProto(producer_name=_PRODUCER).SerializeToString() in start
 
 
-def to_onnx(card: ModelCard, variables: Variables, weights: dict[str, np.ndarray]) -> ModelProto:
-    """Lets each block add its nodes, between the scaling of the pixels and the softmax."""
+def onnx_model(card: ModelCard, weights: dict[str, np.ndarray]) -> ModelProto:
+    """Lets each block add its nodes, between the scaling of the pixels and the softmax. It needs no JAX."""
     if sum(weight.nbytes for weight in weights.values()) > _MOST_BYTES:
         raise InputError("the weights are larger than the 2 GB that an ONNX file can hold")
-    layers = variables.layers.values()
-    graph = OnnxGraph(
-        {(layer.name, *own.path): weights[name] for layer in layers for name, own in layer.variables.items()}
-    )
+    graph = OnnxGraph(weights)
     x = graph.node("Transpose", SCALED, perm=[0, 3, 1, 2])
-    flips = parse(card.architecture).learning.tta == 2
+    logits = [
+        _network(replace(graph, weights=with_prefix(prefix, weights)), network, x)
+        for prefix, network in card.networks().items()
+    ]
+    mean = graph.node("Mean" if card.members else "Identity", *logits, output="logits")
+    graph.node("Softmax", mean, output="probabilities")
+    return _package(graph, card)
+
+
+def to_onnx(card: ModelCard, _variables: object, weights: dict[str, np.ndarray]) -> ModelProto:
+    return onnx_model(card, weights)
+
+
+def _network(graph: OnnxGraph, card: ModelCard, x: str) -> str:
+    """Adds one network, and returns the name of its logits."""
+    architecture, task = parse(card.architecture), Task(card.preprocessing.shape, len(card.class_names))
+    flips = architecture.learning.tta == 2
     if flips:
         width = card.preprocessing.width
         x = graph.node("Concat", x, graph.node("Gather", x, np.arange(width)[::-1], axis=3), axis=0)
-    for layer in layers:
-        x = graph.child(layer.block, layer.name, x, layer.input)
+    for name, placed in zip(architecture.named_layers(task.classes), architecture.place(task), strict=True):
+        x = graph.child(placed.layer, name, x, placed.input)
     if flips:
-        views = graph.node("Reshape", x, np.array([2, -1, len(card.class_names)]))
+        views = graph.node("Reshape", x, np.array([2, -1, task.classes]))
         x = graph.node("ReduceMean", views, axes=[0], keepdims=0)
-    graph.node("Softmax", graph.node("Identity", x, output="logits"), output="probabilities")
-    return _package(graph, card)
+    return x
 
 
 def _package(graph: OnnxGraph, card: ModelCard) -> ModelProto:

@@ -1,5 +1,6 @@
 """The ONNX graph that blocks add their nodes to. Its feature maps are [batch, channels, height, width]."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -19,8 +20,9 @@ OPSET = 17  # of 2022, so that older runtimes read the file too
 class OnnxGraph:
     """The graph as one block sees it: all blocks share the nodes, and each has its own weights."""
 
-    weights: Mapping[tuple[str, ...], np.ndarray]  # by their paths in the Flax module
-    path: tuple[str, ...] = ()
+    weights: Mapping[str, np.ndarray]  # of the network, by their saved names
+    layer: Block | None = None  # the outermost block around this one, which names the weights
+    path: tuple[str, ...] = ()  # in the Flax module
     nodes: list[NodeProto] = field(default_factory=list)
     constants: list[TensorProto] = field(default_factory=list)
 
@@ -33,20 +35,16 @@ class OnnxGraph:
 
     def weight(self, name: str) -> np.ndarray:
         """Returns a weight or statistic of the block, such as "kernel" or a Flax layer's "gate.kernel"."""
-        if (path := (*self.path, *name.split("."))) not in self.weights:
-            own = [
-                ".".join(known[len(self.path) :])
-                for known in self.weights
-                if known[: len(self.path)] == self.path
-            ]
-            raise InputError(
-                f"the ONNX form of layer {self.path[0]} asks for {name}, but has {', '.join(own)}"
-            )
-        return self.weights[path]
+        assert self.layer
+        place, *path = self.path
+        if (saved := self.layer.saved_name(place, (*path, *name.split(".")))) not in self.weights:
+            own = [known for known in self.weights if re.match(rf"{place}\D", known)]
+            raise InputError(f"the ONNX form of layer {place} asks for {name}, but has {', '.join(own)}")
+        return self.weights[saved]
 
     def child(self, block: Block, name: str, x: str, shape: Shape) -> str:
         """Adds the nodes of the block that the Flax module has as its child `name`."""
-        return block.onnx(replace(self, path=(*self.path, name)), x, shape)
+        return block.onnx(replace(self, layer=self.layer or block, path=(*self.path, name)), x, shape)
 
     def window(self, shape: Shape, size: Size, stride: int, pad: Padding) -> dict[str, list[int]]:
         """Returns the attributes of a convolution or a pool that pads as Flax does."""

@@ -7,20 +7,22 @@ from functools import partial
 import jax
 import numpy as np
 
-from hpcnas.architecture import Task
-from hpcnas.model.classifier import Classifier
+from hpcnas.architecture.network import Placed
+from hpcnas.model.classifier import Classifier, EnsembleClassifier
 from hpcnas.training.backend import detect
 from hpcnas.training.cpu.kernels import CPU_KERNELS
-from hpcnas.training.inference import softmax
 from hpcnas.training.kernels.tuned import GPU_KERNELS
+from hpcnas.training.metrics import softmax
 
 _BATCH = 128
 _MOST_VALUES = 2**24  # in one layer of one batch, so that large images come in smaller batches
 
 
 class Runner:
-    def __init__(self, module: Classifier, variables: dict, task: Task) -> None:
-        placed = module.architecture.place(task)
+    def __init__(
+        self, module: Classifier | EnsembleClassifier, variables: dict, placed: list[Placed]
+    ) -> None:
+        """`placed` are all the module's layers."""
         widest = max(math.prod(shape) for layer in placed for shape in (layer.input, layer.output))
         self.batch = max(1, min(_BATCH, _MOST_VALUES // widest))
         self._for_device, backend = module.for_device, detect()

@@ -1,10 +1,11 @@
 """Writes report.html and its figures. Matplotlib and Jinja2 are imported only when one is written."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from hpcnas.errors import InputError
-from hpcnas.runs.ownership import users_files, write_owned
+from hpcnas.runs.ownership import write_unless_users
 from hpcnas.runs.run import LiveRun, Run
 
 _COMPARISON = Path("comparison")
@@ -22,17 +23,10 @@ def write_report(folders: Sequence[Path], out: Path | None = None) -> Path:
     if is_a_run and (len(runs) > 1 or not out.samefile(runs[0].path)):
         raise InputError(f"{out} holds a run, whose own report would be overwritten: choose another --out")
     files = report_files(runs[0]) if len(runs) == 1 else comparison_files(runs)
-    try:
-        if is_a_run:
+    if is_a_run:
+        with suppress(OSError):  # writing will fail too, and say why
             runs[0].recognise_own_files()
-        if theirs := users_files(out, files):
-            raise InputError(
-                f"{theirs[0]} would be overwritten, and is not as hpcnas wrote it: "
-                "move it, or choose another --out"
-            )
-        write_owned(out, files)
-    except OSError as error:
-        raise InputError(f"cannot write to {out}: {error.strerror}. Choose a folder with --out") from None
+    write_unless_users(out, files)
     return out / _PAGE
 
 

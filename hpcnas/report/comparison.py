@@ -143,5 +143,5 @@ def _rows(groups: Groups) -> Iterator[dict[str, Any]]:
             }
             for trial in run.history.finished("search").values():
                 yield vars(trial) | origin | {"role": "candidate"}
-            for row in tables.summary_rows(run.history):
-                yield row.cells() | origin
+            for cells in tables.summary_cells(run.history):
+                yield cells | origin

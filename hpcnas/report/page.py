@@ -6,12 +6,10 @@ import warnings
 from collections.abc import Callable
 from typing import Any
 
-import jinja2
 import matplotlib.style
 from matplotlib.figure import Figure
 
-from hpcnas import __version__
-from hpcnas.durations import format_duration
+from hpcnas.report.rendering import render
 from hpcnas.report.style import STYLE, WIDTH
 
 Drawings = dict[str, Callable[[], Figure]]
@@ -28,17 +26,7 @@ def page_files(template: str, drawings: Drawings, **content: Any) -> dict[str, b
             png, pdf = _png_and_pdf(figure)
             files |= {f"figures/{name}.png": png, f"figures/{name}.pdf": pdf}
             figures[name] = {"png": base64.b64encode(png).decode(), "width": figure.get_figwidth() / WIDTH}
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("hpcnas.report"), autoescape=True, undefined=jinja2.StrictUndefined
-    )
-    environment.filters |= {
-        "percent": _or_dash("{:.2%}"),
-        "grouped": _or_dash("{:,.0f}"),
-        "short": _or_dash("{:.3g}"),
-        "duration": format_duration,
-    }
-    page = environment.get_template(template).render(content, figures=figures, version=__version__)
-    return files | {"report.html": page.encode(errors="backslashreplace")}
+    return files | {"report.html": render(template, content | {"figures": figures})}
 
 
 def _png_and_pdf(figure: Figure) -> tuple[bytes, bytes]:
@@ -47,7 +35,3 @@ def _png_and_pdf(figure: Figure) -> tuple[bytes, bytes]:
     figure.set_layout_engine(None)  # laying out takes as long as drawing, and once is enough
     figure.savefig(pdf, format="pdf")
     return png.getvalue(), pdf.getvalue()
-
-
-def _or_dash(layout: str) -> Callable[[float | None], str]:
-    return lambda value: "\N{EN DASH}" if value is None else layout.format(value)

@@ -44,10 +44,32 @@ def write_owned(folder: Path, files: Mapping[str, bytes], as_a_set: bool = False
     return moved
 
 
-def users_files(folder: Path, files: Mapping[str, bytes]) -> list[Path]:
-    """Returns the files that these would replace, and that are not as hpcnas wrote them."""
+def write_unless_users(folder: Path, files: Mapping[str, bytes]) -> None:
+    """Writes files as `write_owned` does, but refuses if one of the user's is in the way."""
+    try:
+        refuse_users_files(folder, files)
+        write_owned(folder, files)
+    except OSError as error:
+        raise InputError(f"cannot write to {folder}: {error.strerror}. Choose a folder with --out") from None
+
+
+def refuse_users_files(folder: Path, files: Mapping[str, bytes]) -> None:
+    """Raises if these files would replace one that is not as hpcnas wrote it."""
     manifest = _read(folder)
-    return [folder / name for name in files if _is_users(folder, name, manifest, files[name])]
+    for name in files:
+        if _is_users(folder, name, manifest, files[name]):
+            raise InputError(
+                f"{folder / name} would be overwritten, and is not as hpcnas wrote it: "
+                "move it, or choose another --out"
+            )
+
+
+def remove_owned(folder: Path, names: Iterable[str]) -> None:
+    """Deletes those of the files that are as hpcnas wrote them."""
+    with _manifest(folder) as manifest:
+        for name in names:
+            if not _is_users(folder, name, manifest, b""):
+                (folder / name).unlink(missing_ok=True)
 
 
 def never_written(folder: Path, names: Iterable[str]) -> list[str]:
@@ -73,7 +95,7 @@ def _manifest(folder: Path) -> Iterator[Manifest]:
 def _read(folder: Path) -> Manifest:
     try:
         return dict(json.loads((folder / MANIFEST).read_bytes())["files"])
-    except FileNotFoundError:
+    except FileNotFoundError, NotADirectoryError:
         return {}
     except ValueError, KeyError, TypeError:
         raise InputError(f"{folder / MANIFEST} is damaged: delete it") from None

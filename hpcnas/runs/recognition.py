@@ -24,10 +24,10 @@ def looks_own(folder: Path, name: str, info: RunInfo, history: History) -> bool:
     if not path.is_file():
         return False
     if name == "summary.csv":
-        rows = (row.cells() for row in tables.summary_rows(history))
-        return _adds_nothing(path, to_csv(rows, tables.SUMMARY))
+        return _adds_nothing(path, to_csv(tables.summary_cells(history), tables.SUMMARY))
     if name in ("trials.csv", "pareto.csv"):
-        return _adds_nothing(path, to_csv(map(vars, history.finished("search").values()), tables.TRIALS))
+        rows = (tables.with_latency(trial, history) for trial in history.finished("search").values())
+        return _adds_nothing(path, to_csv(rows, (*tables.TRIALS, "latency_ms")))
     if name == "report.html":
         return _SIGNATURE in path.read_bytes()
     if name.startswith("figures/"):

@@ -1,8 +1,10 @@
 """Reads and writes a run's folder."""
 
+import math
 import re
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
+from functools import cached_property
 from pathlib import Path
 
 from safetensors import SafetensorError, safe_open
@@ -18,7 +20,8 @@ from hpcnas.runs.lock import RunLock, lock_run
 from hpcnas.runs.ranking import best_first
 from hpcnas.runs.recognition import looks_own
 
-FOLDERS = ("best", "figures", "front", "weights")  # that a run makes in its own
+FOLDERS = ("best", "ensemble", "figures", "front", "tables", "weights")  # that a run makes in its own
+TEST_PREDICTIONS, TEST_METRICS, IMAGES_PAGE = "test-predictions.csv", "test-metrics.csv", "images.html"
 _JOURNAL = "journal.jsonl"
 _FIGURES = ("progress", "pareto", "architecture", "learning-curve", "confusion", "timeline")
 _FORMAT_1_FILES = (
@@ -27,6 +30,7 @@ _FORMAT_1_FILES = (
     *(f"best/{name}" for name in (saved_model.CARD, saved_model.WEIGHTS)),
 )
 _FILES = (*_FORMAT_1_FILES, "splits.csv", f"best/{saved_model.TRAINED_ON}")
+_EVIDENCE = (TEST_PREDICTIONS, TEST_METRICS, IMAGES_PAGE, f"{saved_model.ENSEMBLE}/{saved_model.CARD}")
 
 
 class Run:
@@ -78,7 +82,18 @@ class Run:
 
     def front(self) -> list[Trial]:
         """Returns the candidates of pareto.csv."""
-        return tables.pareto_front(self.history, longest=self.info.settings["pareto"])
+        front = tables.pareto_front(self.history, self.size_of, self.info.settings["pareto"])
+        return [trial for trial in front if self.size_of(trial) < math.inf]
+
+    @cached_property
+    def pareto_cost(self) -> str:
+        return self.info.settings.get("pareto_cost") or "params"
+
+    def size_of(self, trial: Trial) -> float:
+        """Returns what the front trades fitness against. Until latencies are measured, FLOPs stand in."""
+        if self.pareto_cost == "latency" and (latencies_s := self.history.findings.latencies_s):
+            return latencies_s.get(trial.architecture, math.inf)
+        return trial.params if self.pareto_cost == "params" else trial.flops
 
     def recognise_own_files(self) -> None:
         """Gives a folder of format 1, or a copy that lacks the hidden files, a manifest."""
@@ -93,7 +108,7 @@ def check_room_for_run(path: Path) -> None:
     if read_info(path):
         return
     not_folders = [name for name in FOLDERS if not (path / name).is_dir()]
-    if taken := ownership.never_written(path, [_JOURNAL, *_FILES, *not_folders]):
+    if taken := ownership.never_written(path, [_JOURNAL, *_FILES, *_EVIDENCE, *not_folders]):
         raise InputError(
             f"{path} is not a run's folder, and its {taken[0]} would be overwritten: choose another --out"
         )
@@ -135,6 +150,11 @@ class LiveRun(Run):
         for kept in ownership.write_owned(self.path, files, as_a_set):
             self._say(f"A file that you had changed was in the way, and is kept as {kept}")
 
+    def remove(self, names: Iterable[str]) -> None:
+        """Deletes files that are out of date, unless the user has changed them."""
+        self.lock.check()
+        ownership.remove_owned(self.path, names)
+
     def write_afterwards(self, files: Mapping[str, bytes]) -> None:
         """Writes files after the job has released the lock, by taking it again if the run is still there."""
         found = read_info(self.path)
@@ -151,7 +171,7 @@ class LiveRun(Run):
     def write_tables(self) -> None:
         """Writes the three tables of results anew."""
         trials = to_csv(map(vars, self.history.finished("search").values()), tables.TRIALS)
-        front = to_csv(map(vars, self.front()), tables.PARETO)
+        front = to_csv((tables.with_latency(trial, self.history) for trial in self.front()), tables.PARETO)
         self.write({"trials.csv": trials, "summary.csv": self._summary(), "pareto.csv": front})
         self._trials_bytes = len(trials)
 
@@ -179,7 +199,7 @@ class LiveRun(Run):
         return [file for file in self._weights.glob("*") if re.fullmatch(own, file.name)]
 
     def _summary(self) -> bytes:
-        return to_csv((row.cells() for row in tables.summary_rows(self.history)), tables.SUMMARY)
+        return to_csv(tables.summary_cells(self.history), tables.SUMMARY)
 
     def _append_trials(self, numbers: list[int]) -> None:
         path, finished = self.path / "trials.csv", self.history.finished("search")

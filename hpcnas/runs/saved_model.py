@@ -9,6 +9,7 @@ from hpcnas.runs.formats import read_versioned, versioned
 if TYPE_CHECKING:
     from hpcnas.runs.model_card import ModelCard
 
+BEST, ENSEMBLE = "best", "ensemble"  # in a run's folder
 CARD = "model.json"
 WEIGHTS = "weights.safetensors"
 TRAINED_ON = "trained-on.bin"  # recognises its training images, so that fine-tuning never tests on them
@@ -21,7 +22,7 @@ def files(card: ModelCard, weights: bytes, trained_on: bytes) -> dict[str, bytes
 
 def find(folder: Path) -> Path:
     """Returns the folder of the model that is meant: a run's `best/`, or else the folder itself."""
-    return folder / "best" if (folder / "best" / CARD).is_file() else folder
+    return folder / BEST if (folder / BEST / CARD).is_file() else folder
 
 
 def read_card(folder: Path) -> ModelCard:

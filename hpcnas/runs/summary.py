@@ -3,16 +3,17 @@
 import statistics
 from collections import Counter
 from collections.abc import Collection
+from typing import Any
 
 from hpcnas.durations import format_duration
 from hpcnas.runs.events import Trial
 from hpcnas.runs.history import History
 from hpcnas.runs.ranking import best_first
 from hpcnas.runs.run import Run
-from hpcnas.runs.saved_model import CARD
-from hpcnas.runs.tables import SummaryRow, summary_rows, winner_of
+from hpcnas.runs.saved_model import CARD, ENSEMBLE
+from hpcnas.runs.tables import SummaryRow, ensemble_cells, summary_rows, winner_of
 from hpcnas.runs.verdict import verdict
-from hpcnas.training.metric_names import TITLES
+from hpcnas.training.metric_names import TITLES, Metric
 
 _LITTLE_SEARCH = 0.25  # of the time
 
@@ -25,6 +26,7 @@ def summarise(run: Run) -> str:
     if winner := winner_of(history):
         lines += _network_lines(run, winner)
         lines += remarks(run, winner)
+        lines += _ensemble_lines(run)
     if history.done and run.info.settings["pareto"]:
         lines.append(
             f"The networks along the front are in summary.csv, and their models in {run.path / 'front'}"
@@ -144,7 +146,8 @@ def _network_lines(run: Run, row: SummaryRow) -> list[str]:
     final, metric = row.final, run.info.metric
     lines = [
         f"{'Winner' if row.role == 'winner' else 'Network'}: {final.architecture}",
-        f"  {final.params:,} parameters, {final.flops:,} FLOPs an image, {final.epochs:.1f} epochs",
+        f"  {final.params:,} parameters, {final.flops:,} FLOPs an image, {final.epochs:.1f} epochs"
+        + _latency_text(run.history.findings.latencies_s.get(final.architecture)),
     ]
     seeds = (other.test_fitness for other in summary_rows(run.history) if other.role == "trained")
     if len(tested := [100 * score for score in seeds if score is not None]) > 1:
@@ -154,10 +157,29 @@ def _network_lines(run: Run, row: SummaryRow) -> list[str]:
             f"mean {statistics.mean(tested):.2f}, "
             f"std {statistics.stdev(tested):.2f}, min {min(tested):.2f}, max {max(tested):.2f}",
         ]
-    scores = {"validation accuracy": final.accuracy, "test accuracy": row.test_accuracy}
-    if metric != "accuracy":
-        scores |= {f"validation {TITLES[metric]}": final.fitness, f"test {TITLES[metric]}": row.test_fitness}
+    return [*lines, _scores_line(row.cells(), metric)]
+
+
+def _ensemble_lines(run: Run) -> list[str]:
+    ensemble, cells = run.history.findings.ensemble, ensemble_cells(run.history)
+    if not ensemble or not cells:
+        return []
+    count, cost = len(ensemble.members), f"{cells['params']:,} parameters, {cells['flops']:,} FLOPs an image"
+    members = f"{count} networks" if count > 1 else "one network, which no other improved"
     return [
-        *lines,
-        "  " + ", ".join(f"{name} {score:.2%}" for name, score in scores.items() if score is not None),
+        f"Ensemble: {members}, in {run.path / ENSEMBLE}",
+        f"  {cost}{_latency_text(ensemble.latency_s)}",
+        _scores_line(cells, run.info.metric),
     ]
+
+
+def _scores_line(cells: dict[str, Any], metric: Metric) -> str:
+    columns = {"validation accuracy": "val_accuracy", "test accuracy": "test_accuracy"}
+    if metric != "accuracy":
+        columns |= {f"validation {TITLES[metric]}": "fitness", f"test {TITLES[metric]}": "test_fitness"}
+    scores = {name: cells.get(column) for name, column in columns.items()}
+    return "  " + ", ".join(f"{name} {score:.2%}" for name, score in scores.items() if score is not None)
+
+
+def _latency_text(seconds: float | None) -> str:
+    return f"; {1000 * seconds:.3g} ms an image on one CPU core" if seconds else ""

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from operator import attrgetter
+from typing import Any
 
 from hpcnas.runs.events import Trial
 from hpcnas.runs.history import History
@@ -27,8 +28,9 @@ SUMMARY = (
         "batch",
     ),
     *("fitness_without_leaks", "test_accuracy_without_leaks", "test_fitness_without_leaks"),
+    *("latency_ms", "members"),
 )
-PARETO = ("trial", "architecture", "fitness", "params", "flops", "epochs")
+PARETO = ("trial", "architecture", "fitness", "params", "flops", "epochs", "latency_ms")
 SPLITS = ("file", "label", "split", "group")
 
 
@@ -65,6 +67,38 @@ def summary_rows(history: History) -> list[SummaryRow]:
         if not won or final.role == "baseline":
             rows.append(SummaryRow(str(final.role), final, test))
     return sorted(rows, key=lambda row: row.role != "winner")
+
+
+def summary_cells(history: History) -> list[dict[str, Any]]:
+    """Returns the rows of summary.csv: those of the full trainings, and then the ensemble's."""
+    rows = [with_latency(row.final, history) | row.cells() for row in summary_rows(history)]
+    return [*rows, *filter(None, [ensemble_cells(history)])]
+
+
+def ensemble_cells(history: History) -> dict[str, Any] | None:
+    """Returns the ensemble's row of summary.csv, if there is one. Its costs are its members' together."""
+    ensemble, finals = history.findings.ensemble, history.finished("final")
+    if not ensemble or not finals.keys() >= set(ensemble.members):
+        return None
+    members = [finals[number] for number in ensemble.members]
+    costs = ("params", "flops", "compile_s", "train_s")
+    return {name: sum(getattr(member, name) for member in members) for name in costs} | {
+        "role": "ensemble",
+        "status": "ok",
+        "architecture": " + ".join(member.architecture for member in members),
+        "members": " ".join(map(str, ensemble.members)),
+        "val_accuracy": ensemble.accuracy,
+        "test_accuracy": ensemble.test_accuracy,
+        "fitness": ensemble.fitness,
+        "test_fitness": ensemble.test_fitness,
+        "latency_ms": ensemble.latency_s and 1000 * ensemble.latency_s,
+    }
+
+
+def with_latency(trial: Trial, history: History) -> dict[str, Any]:
+    """Returns a trial's cells, with its network's latency if that was measured."""
+    seconds = history.findings.latencies_s.get(trial.architecture)
+    return vars(trial) | {"latency_ms": seconds and 1000 * seconds}
 
 
 def winner_of(history: History) -> SummaryRow | None:

@@ -5,15 +5,18 @@ import statistics
 from collections import Counter, defaultdict
 
 from hpcnas.runs.events import Trial
+from hpcnas.runs.findings import PairedTest
 from hpcnas.runs.history import History
 from hpcnas.runs.ranking import best_first
 from hpcnas.training.metric_names import Metric, Precision
 
 _SIGMAS = 2
+_SIGNIFICANT = 0.05
+_EQUAL_COST = 1.25  # as a ratio
 
 
 def verdict(history: History, metric: Metric) -> str | None:
-    """Returns the verdict as a sentence or two, or None if no baseline was trained and tested."""
+    """Returns the verdict as a few sentences, or None if no baseline was trained and tested."""
     tests = {test.trial: test for test in history.succeeded("test")}
     numbers = {entry.trial for entry in history.finalists if entry.role == "baseline"}
     baselines = best_first(
@@ -25,18 +28,56 @@ def verdict(history: History, metric: Metric) -> str | None:
         return "No finalist finished with a better validation score, so the baseline is the saved model."
     if all(entry.trial != history.winner for entry in history.finalists):
         return "The winner is not from this final round, so it was not trained like the baseline."
-    winner, baseline = tests[history.winner], tests[baselines[0].trial]
+    paired = history.findings.paired_test
+    if paired and (paired.winner != history.winner or paired.baseline not in tests):
+        paired = None
+    winner, baseline = tests[history.winner], tests[paired.baseline if paired else baselines[0].trial]
     lead, of_seeds = winner.score - baseline.score, _variance_of_seeds(history)
-    variance = sum(_variance_of_images(test, metric) + (of_seeds or 0) for test in (winner, baseline))
-    noise = _SIGMAS * math.sqrt(variance)
-    sources = (
-        "the test images and the seeds" if of_seeds is not None else "the test images; seeds were not varied"
-    )
-    return (
+    start = (
         f"The winner is {100 * abs(lead):.2f} points {'ahead of' if lead >= 0 else 'behind'} the baseline's "
-        f"{baseline.score:.2%} on the test images. "
-        f"That {'exceeds' if abs(lead) > noise else 'is within'} "
-        f"the noise of {100 * noise:.2f} points (two sigma, from {sources})."
+        f"{baseline.score:.2%} on the test images."
+    )
+    if paired:
+        judgement = _judge_paired(paired, of_seeds)
+    else:  # the run is from a release that kept no predictions
+        variance = sum(_variance_of_images(test, metric) + (of_seeds or 0) for test in (winner, baseline))
+        noise = _SIGMAS * math.sqrt(variance)
+        sources = (
+            "the test images and the seeds"
+            if of_seeds is not None
+            else "the test images; seeds were not varied"
+        )
+        judgement = (
+            f"That {'exceeds' if abs(lead) > noise else 'is within'} "
+            f"the noise of {100 * noise:.2f} points (two sigma, from {sources})."
+        )
+    finals = history.finished("final")
+    return f"{start} {judgement} {_costs(finals[winner.trial], finals[baseline.trial])}"
+
+
+def _judge_paired(test: PairedTest, of_seeds: float | None) -> str:
+    """Says whether the lead is more than the choice of test images explains, and then that of seeds too."""
+    p_value = "p < 0.001" if test.p_value < 0.001 else f"p = {test.p_value:.3f}"
+    figures = f"95% interval {100 * test.low:+.2f} to {100 * test.high:+.2f} points, paired test {p_value}"
+    if test.p_value >= _SIGNIFICANT:
+        return f"That is within the noise ({figures})."
+    if of_seeds is None:
+        return f"That exceeds the noise of the test images ({figures}); seeds were not varied."
+    noise = math.hypot((test.high - test.low) / 2, _SIGMAS * math.sqrt(2 * of_seeds))
+    return (
+        f"That {'exceeds' if abs(test.lead) > noise else 'is within'} the noise of {100 * noise:.2f} points "
+        f"from the test images and the seeds together (from the images alone: {figures})."
+    )
+
+
+def _costs(winner: Trial, baseline: Trial) -> str:
+    """Says whether the two cost the same to run and to train, without which the comparison is not fair."""
+    size = baseline.flops / max(winner.flops, 1)
+    training = size * baseline.epochs / winner.epochs if winner.epochs else size
+    is_equal = all(1 / _EQUAL_COST <= ratio <= _EQUAL_COST for ratio in (size, training))
+    return (
+        f"Their costs {'are about equal' if is_equal else 'differ'}: the baseline has {size:.2f} times the "
+        f"winner's FLOPs for an image, and {training:.2f} times in training."
     )
 
 

@@ -1,4 +1,4 @@
-"""Runs a trained network over images, and scores its answers."""
+"""Runs a trained network over images."""
 
 from collections.abc import Callable
 
@@ -7,6 +7,7 @@ import numpy as np
 
 from hpcnas.training.batches import FLIP, Feed, ordered_plans
 from hpcnas.training.learner import CompiledNetwork
+from hpcnas.training.metrics import softmax as softmax
 from hpcnas.training.recipes import Recipe
 from hpcnas.training.variables import Arrays
 
@@ -28,9 +29,3 @@ def logits(
         batches.append(network.infer(weights, feed.batch(plan, scaling)))
         after_batch()
     return np.concatenate(jax.device_get(batches), dtype=np.float32)[: len(indices)]
-
-
-def softmax(logits: np.ndarray) -> np.ndarray:
-    """Turns logits into probabilities. JAX's compiles for each shape, and SciPy's is slow to import."""
-    odds = np.exp(logits - logits.max(1, keepdims=True))
-    return odds / odds.sum(1, keepdims=True)

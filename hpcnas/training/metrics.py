@@ -20,6 +20,12 @@ def score(metric: Metric, labels: np.ndarray, logits: np.ndarray) -> float:
     return float(np.mean(right[present] / divisor[present]))
 
 
+def softmax(logits: np.ndarray) -> np.ndarray:
+    """Turns logits into probabilities. JAX's compiles for each shape, and SciPy's is slow to import."""
+    odds = np.exp(logits - logits.max(1, keepdims=True))
+    return odds / odds.sum(1, keepdims=True)
+
+
 def confusion(labels: np.ndarray, logits: np.ndarray) -> tuple[tuple[int, int, int], ...]:
     """Returns the cells of the confusion matrix that are not zero, as label, answer and count."""
     cells, counts = np.unique(np.stack([labels, logits.argmax(1)], 1), axis=0, return_counts=True)

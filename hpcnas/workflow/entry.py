@@ -41,7 +41,7 @@ def start_run(
     pool = pool or LocalPool(launched, settings.workers, settings.seeds if command == "train" else None)
     if tuning:
         data = tuning.load_data(settings)
-        run = run_training(settings, data, pool, display, tuning.start_weights(data))
+        run = run_training(settings, data, pool, display, tuning.starts(settings, data))
     else:
         carry_out = run_search if command == "search" else run_training
         run = carry_out(settings, load_data(settings, source), pool, display)

@@ -8,16 +8,17 @@ from typing import Any
 import numpy as np
 from safetensors.numpy import save
 
-from hpcnas.architecture import Architecture
 from hpcnas.atomic import write_atomically
 from hpcnas.config.settings import Settings, validate
 from hpcnas.data import Dataset, cache, store
 from hpcnas.data.contents import SPLITS
 from hpcnas.errors import InputError
 from hpcnas.model import Model, load
+from hpcnas.model.calibration import with_temperature
 from hpcnas.runs import saved_model
 from hpcnas.runs.info import read_info
 from hpcnas.workflow.loading import load_data
+from hpcnas.workflow.train import Start
 
 _LEARNING_RATE = 0.3  # of the model's own, which would make it forget what it knows
 
@@ -41,8 +42,7 @@ class FineTuning:
         height, width, _ = self._model.task.shape
         if given.get("image_size") and validate(given).image_size != (height, width):
             raise InputError(f"the model takes images of {height}x{width}: leave --image-size out")
-        recipe = validate(given).with_preset().full_recipe()
-        architecture = str(_for_fine_tuning(self._model.architecture, recipe.lr))
+        architecture = _for_fine_tuning(self._model.members[0], validate(given).with_preset())
         return given | {
             "model": str(self._folder),
             "architecture": architecture,
@@ -67,18 +67,10 @@ class FineTuning:
         entry = cache.entry("trained-on", [digest], lambda folder: write_atomically(folder / name, record))
         return load_data(settings, trained_on=entry / name)
 
-    def start_weights(self, data: Dataset) -> bytes:
-        """Returns the model's weights as a file's content, fitted to the data's channels and classes."""
-        model = self._model
-        weights = dict(model.weights)
-        if data.shape[2] != model.task.shape[2]:
-            weights |= _for_channels(model, data.shape[2])
-        known = {name: column for column, name in enumerate(model.class_names)}
-        for part in ("output.kernel", "output.bias"):
-            # A class that the model knows keeps its weights, and a new one starts from zero.
-            padded = np.concatenate([weights[part], np.zeros_like(weights[part][..., :1])], axis=-1)
-            weights[part] = padded[..., [known.get(name, -1) for name in data.class_names]]
-        return save({name: np.ascontiguousarray(array) for name, array in weights.items()})
+    def starts(self, settings: Settings, data: Dataset) -> list[Start]:
+        """Returns what the trainings begin with: the model, or each member of an ensemble."""
+        members = self._model.members
+        return [Start(_for_fine_tuning(member, settings), _start_weights(member, data)) for member in members]
 
     def _record_of_training(self) -> bytes | None:
         """Reads the model's record. For format 1, it is made from the run's data, if that is at hand."""
@@ -98,11 +90,25 @@ class FineTuning:
         return data.record_of_training(indices) if data.fingerprint == info.data.fingerprint else None
 
 
-def _for_fine_tuning(architecture: Architecture, recipes_rate: float) -> Architecture:
+def _for_fine_tuning(model: Model, settings: Settings) -> str:
     """Lowers the learning rate, and drops the augmentation, which was chosen for other images and labels."""
+    architecture, recipes_rate = model.architecture, settings.full_recipe().lr
     learning = architecture.learning
     rate = float(f"{_LEARNING_RATE * min(learning.lr or recipes_rate, recipes_rate):.2g}")
-    return replace(architecture, learning=type(learning)(lr=rate, wd=learning.wd))
+    return str(replace(architecture, learning=type(learning)(lr=rate, wd=learning.wd)))
+
+
+def _start_weights(model: Model, data: Dataset) -> bytes:
+    """Returns a file of the weights without their calibration, fitted to the data's channels and classes."""
+    weights = with_temperature(model.weights, 1 / model.card.temperature)
+    if data.shape[2] != model.task.shape[2]:
+        weights |= _for_channels(model, data.shape[2])
+    known = {name: column for column, name in enumerate(model.class_names)}
+    for part in ("output.kernel", "output.bias"):
+        # A class that the model knows keeps its weights, and a new one starts from zero.
+        padded = np.concatenate([weights[part], np.zeros_like(weights[part][..., :1])], axis=-1)
+        weights[part] = padded[..., [known.get(name, -1) for name in data.class_names]]
+    return save({name: np.ascontiguousarray(array) for name, array in weights.items()})
 
 
 def _for_channels(model: Model, channels: int) -> dict[str, np.ndarray]:

@@ -1,4 +1,4 @@
-"""Chooses the winner on validation images, saves it, and only then scores the test images."""
+"""Chooses winner and ensemble on validation images, saves them, and only then scores the test images."""
 
 from dataclasses import fields, replace
 from pathlib import Path
@@ -6,20 +6,24 @@ from typing import Any, Literal
 
 import numpy as np
 
-from hpcnas.architecture import blocks, parse
+from hpcnas.architecture import parse
 from hpcnas.atomic import write_atomically
 from hpcnas.data import Dataset
 from hpcnas.engine.phase import Assignment, FixedJobs
 from hpcnas.errors import UserError
+from hpcnas.model.latency import cpu_name
 from hpcnas.runs import saved_model
 from hpcnas.runs.events import Dispatch, Done, Result, Trial
-from hpcnas.runs.model_card import ModelCard
+from hpcnas.runs.findings import Findings
 from hpcnas.runs.ranking import CLEARLY, best_first
 from hpcnas.runs.run import LiveRun
 from hpcnas.spaces import Limits
+from hpcnas.training import kept_arrays
 from hpcnas.training.job import ScoringJob
 from hpcnas.training.metric_names import Metric, Precision
+from hpcnas.workflow.evidence import paired_test, time_front, time_saved, write_test_files
 from hpcnas.workflow.opening import OpenRun
+from hpcnas.workflow.trained import Trained
 
 # Augmentation that keeps the labels nearly always helps, so a narrow lead without it is more likely chance.
 _ABLATION_LEAD = 1.0  # standard errors
@@ -30,25 +34,51 @@ def validation_precision(data: Dataset, metric: Metric) -> Precision:
 
 
 def conclude(opened: OpenRun, limits: Limits = Limits(), saves_front: bool = False) -> None:  # noqa: B008
-    """Ends a run. A baseline can win only within the `limits`."""
+    """Ends a run. A baseline can win, or join the ensemble, only within the `limits`."""
     run, history = opened.coordinator.run, opened.coordinator.run.history
+    trained = Trained(run, opened.data, opened.recipe)
     fresh = best_first(final for final in history.succeeded("final") if run.weights_of(final.trial).exists())
-    winner = _choose_winner(opened, fresh, limits)
-    tested = [final for final in fresh if final.role == "trained"]
-    tested += [final for final in fresh if final.role == "baseline"][:1]
-    if run.weights_of(winner.trial).exists():  # otherwise it won an earlier budget, and is saved already
-        _save(opened, winner, "best")
-        tested.append(winner)
+    allowed = [final for final in fresh if final.role != "baseline" or _is_within(final, limits)]
+    winner, combination = _choose_winner(opened, allowed, limits), trained.combine(allowed)
+    earlier = history.findings.ensemble
+    if earlier and combination and earlier.fitness > combination.ensemble.fitness:
+        combination = None
+    # A winner without weights won an earlier budget, and is saved already.
+    models = {saved_model.BEST: winner} if run.weights_of(winner.trial).exists() else {}
     if saves_front:
-        for final in {
-            final.architecture: final for final in reversed(fresh) if final.role == "finalist"
-        }.values():
-            _save(opened, final, f"front/final-{final.trial}")
-            tested.append(final)
+        finalists = {final.architecture: final for final in reversed(fresh) if final.role == "finalist"}
+        models |= {f"front/final-{final.trial}": final for final in finalists.values()}
+    for folder, final in models.items():
+        trained.save(final, folder)
+    if combination:
+        trained.save_ensemble(combination)
+
+    uncalibrated = {folder: final for folder, final in models.items() if not trained.temperature(final)}
+    baseline = _fairest_baseline(fresh, winner)
+    tested = [*(final for final in fresh if final.role == "trained"), *baseline, *models.values()]
+    tested += combination.members if combination else []
     _test(opened, {final.trial: run.weights_of(final.trial) for final in tested})
-    run.record(Done(at_s=opened.coordinator.now(), winner=winner.trial, training=winner))
-    run.write_tables()
-    run.prune()
+    for folder, final in uncalibrated.items():
+        if trained.temperature(final):  # its test has scored the validation images too
+            trained.save(final, folder)
+
+    findings = history.findings
+    if saved_model.BEST in models:
+        findings = _about_winner(trained, winner, findings)
+        findings = replace(
+            findings, paired_test=paired_test(trained, winner, baseline[0]) if baseline else None
+        )
+    say = opened.coordinator.display.say
+    if combination:
+        latency_s = time_saved(trained, saved_model.ENSEMBLE, say)
+        findings = replace(findings, ensemble=replace(trained.tested(combination), latency_s=latency_s))
+    latencies_s = time_front(opened, limits)
+    for folder, final in models.items():
+        if trained.logits(final, "test") is not None and (latency_s := time_saved(trained, folder, say)):
+            latencies_s[final.architecture] = latency_s
+    if latencies_s:
+        findings = replace(findings, latencies_s=findings.latencies_s | latencies_s, latency_cpu=cpu_name())
+    _finish(opened, winner, findings)
 
 
 def revisit(opened: OpenRun) -> None:
@@ -60,21 +90,44 @@ def revisit(opened: OpenRun) -> None:
         f"{run.path} is finished already. To train more, raise {more} or choose another --out"
     )
     run.prune()  # in case the last job was killed just before it did
-    weights = run.path.resolve() / "best" / saved_model.WEIGHTS
+    weights = run.path.resolve() / saved_model.BEST / saved_model.WEIGHTS
     if history.winner not in (test.trial for test in history.succeeded("test")) and weights.exists():
         opened.start_workers()
         _test(opened, {history.winner: weights})
+        winner = history.finished("final")[history.winner]
+        # The saved weights hold their temperature, if they have one, so their logits need no other.
+        kept_arrays.path_of(run.weights_of(winner.trial), "val").unlink(missing_ok=True)
+        findings = _about_winner(Trained(run, opened.data, opened.recipe), winner, history.findings)
+        _finish(opened, winner, replace(findings, temperature=history.findings.temperature))
+
+
+def _about_winner(trained: Trained, winner: Trial, findings: Findings) -> Findings:
+    """Writes the files about the winner's test, and adds to the findings what they rest on."""
+    write_test_files(trained, winner)
+    groups = trained.data.groups[trained.data.test]
+    return replace(
+        findings, temperature=trained.temperature(winner), grouped=len(np.unique(groups)) < len(groups)
+    )
+
+
+def _finish(opened: OpenRun, winner: Trial, findings: Findings) -> None:
+    run = opened.coordinator.run
+    run.record(Done(at_s=opened.coordinator.now(), winner=winner.trial, training=winner, findings=findings))
+    run.write_tables()
+    run.prune()
+
+
+def _fairest_baseline(best_first: list[Trial], winner: Trial) -> list[Trial]:
+    """Returns the best of the baselines that are nearest to the winner in cost, or none."""
+    baselines = (final for final in best_first if final.role == "baseline")
+    return sorted(baselines, key=lambda final: abs(final.flops - winner.flops))[:1]
 
 
 def _choose_winner(opened: OpenRun, fresh: list[Trial], limits: Limits) -> Trial:
     """Returns the best of all that has been trained, which may be a candidate or an earlier winner."""
     run, history = opened.coordinator.run, opened.coordinator.run.history
     precision = validation_precision(opened.data, opened.recipe.metric)
-    contenders = [
-        final
-        for final in fresh
-        if final.role != "ablation" and (final.role != "baseline" or _is_within(final, limits))
-    ]
+    contenders = [final for final in fresh if final.role != "ablation"]
     if saved := run.saved_winner():
         contenders.append(saved)
     winner = next(iter(best_first(contenders)), None)
@@ -82,6 +135,8 @@ def _choose_winner(opened: OpenRun, fresh: list[Trial], limits: Limits) -> Trial
         if not winner or precision.is_ahead(ablation.score, winner.score, _ABLATION_LEAD):
             winner = ablation
     candidate = run.fittest_kept_candidate()
+    if candidate and not limits.is_fast_enough(parse(candidate.architecture)):
+        candidate = None
     if winner and candidate:
         # The fittest of many candidates has had luck, so it must lead clearly unless it trained as long.
         lead = 0 if candidate.steps >= winner.steps else CLEARLY
@@ -105,8 +160,10 @@ def _choose_winner(opened: OpenRun, fresh: list[Trial], limits: Limits) -> Trial
 
 
 def _is_within(final: Trial, limits: Limits) -> bool:
-    sizes = final.params, final.flops, len(parse(final.architecture).layers) + 1
-    return all(size <= (limit or size) for size, limit in zip(sizes, limits[:3], strict=True))
+    architecture = parse(final.architecture)
+    sizes = final.params, final.flops, len(architecture.layers) + 1
+    is_small = all(size <= (limit or size) for size, limit in zip(sizes, limits[:3], strict=True))
+    return is_small and limits.is_fast_enough(architecture)
 
 
 def _enter(run: LiveRun, trial: Trial, role: Literal["candidate", "start"], now: float) -> Trial:
@@ -126,27 +183,14 @@ def _enter(run: LiveRun, trial: Trial, role: Literal["candidate", "start"], now:
     return moved
 
 
-def _save(opened: OpenRun, final: Trial, folder: str) -> None:
-    run, data, recipe = opened.coordinator.run, opened.data, opened.recipe
-    card = ModelCard(
-        final.architecture,
-        list(data.class_names),
-        data.preprocessing,
-        data.scaling(recipe.standardise),
-        blocks.modules_of(parse(final.architecture)),
-    )
-    saw_val = final.folds > 1 or (recipe.train_on_val and final.role == "trained")
-    trained_on = data.record_of_training(np.union1d(data.train, data.val) if saw_val else data.train)
-    files = saved_model.files(card, run.weights_of(final.trial).read_bytes(), trained_on)
-    run.write({f"{folder}/{name}": content for name, content in files.items()}, as_a_set=True)
-
-
 def _test(opened: OpenRun, weights: dict[int, Path]) -> None:
     """Scores full trainings on the test images. `weights` has a file for the number of each."""
     coordinator, history = opened.coordinator, opened.coordinator.run.history
+    finals, run = history.finished("final"), coordinator.run
     jobs = [
         Assignment(
-            number, ScoringJob(history.finished("final")[number].architecture, opened.recipe, str(file))
+            number,
+            ScoringJob(finals[number].architecture, opened.recipe, str(file), str(run.weights_of(number))),
         )
         for number, file in weights.items()
     ]

@@ -1,7 +1,9 @@
 """Runs the train command: one given network or saved model, trained fully for each of some seeds."""
 
+from collections.abc import Sequence
 from dataclasses import replace
-from itertools import count
+from itertools import count, cycle
+from typing import NamedTuple, cast
 
 from hpcnas.architecture import parse
 from hpcnas.atomic import write_atomically
@@ -17,6 +19,7 @@ from hpcnas.planning.policy import Policy
 from hpcnas.runs.events import Budget, Entry
 from hpcnas.runs.run import LiveRun
 from hpcnas.training.job import FullJob, ProbeJob
+from hpcnas.workflow.evidence import prepare_evidence
 from hpcnas.workflow.opening import OpenRun, open_run, task_of
 from hpcnas.workflow.selection import conclude, revisit
 
@@ -24,14 +27,24 @@ _ENDLESS = 2**31  # steps
 _LEAST_TURN_S = 3.0
 
 
+class Start(NamedTuple):
+    """A network that is fine-tuned, with the content of its file of weights."""
+
+    architecture: str
+    weights: bytes
+
+
 def run_training(
-    settings: Settings, data: Dataset, pool: Pool, display: Display, start_weights: bytes | None = None
+    settings: Settings, data: Dataset, pool: Pool, display: Display, starts: Sequence[Start] = ()
 ) -> LiveRun:
-    """Trains `settings.architecture`, from scratch or from the content of a file of weights."""
-    parse(settings.architecture or "").cost(task_of(data))  # raises if it does not fit these images
-    with open_run("train", settings, data, pool, display, start_weights) as opened:
+    """Trains `settings.architecture` from scratch, or else fine-tunes each of the `starts`."""
+    networks = [start.architecture for start in starts] or [str(settings.architecture)]
+    for network in networks:
+        parse(network).cost(task_of(data))  # raises if it does not fit these images
+    all_weights = b"".join(start.weights for start in starts) or None
+    with open_run("train", settings, data, pool, display, all_weights) as opened:
         coordinator, run, history = opened.coordinator, opened.coordinator.run, opened.coordinator.run.history
-        entries = _entries(run, settings)
+        entries = _entries(run, settings, networks)
         if history.done and all(entry.trial in history.finished("final") for entry in entries):
             revisit(opened)
             return run
@@ -44,12 +57,14 @@ def run_training(
         job = FullJob(
             "", recipe, _ENDLESS if by_the_clock else recipe.steps(recipe.full_epochs(images), images)
         )
-        if start_weights:
-            write_atomically(run.weights_of(0, "start"), start_weights)
-            job = replace(job, start_from=str(run.weights_of(0, "start")))
-            _score_start(opened, replace(job, architecture=str(settings.architecture)))
-        final_round = FinalRound.on(coordinator.pools, settings.seeds, recipe.batch, Policy())
-        trainings = FullTrainings(coordinator, entries, job, final_round, settings.time)
+        files = [run.weights_of(number, "start") for number in range(len(starts))]
+        for file, start in zip(files, starts, strict=True):
+            write_atomically(file, start.weights)
+        if starts:
+            _score_start(opened, replace(job, architecture=networks[0], start_from=str(files[0])))
+        final_round = FinalRound.on(coordinator.pools, len(entries), recipe.batch, Policy())
+        trainings = _Trainings(coordinator, entries, job, final_round, settings.time)
+        trainings.starts = dict(zip((entry.trial for entry in entries), cycle(map(str, files)), strict=False))
         first_new = history.next_number("final")
         unstarted = sum(entry.trial >= first_new for entry in entries)
         if settings.seeds > 1 and unstarted > 0 and trainings.turn_s < _LEAST_TURN_S:
@@ -57,9 +72,20 @@ def run_training(
                 f"--time leaves too little to train {unstarted} more seeds: raise it, or lower --seeds"
             )
         run.record(Budget(at_s=coordinator.now(), seeds=settings.seeds))
+        prepare_evidence(opened)
         coordinator.carry_out(trainings)
         conclude(opened)
         return run
+
+
+class _Trainings(FullTrainings):
+    starts: dict[int, str]  # the file of first weights, for each training that has one
+
+    def ask(self, count: int, now: float) -> list[Assignment]:
+        return [
+            replace(given, job=replace(cast(FullJob, given.job), start_from=self.starts.get(given.number)))
+            for given in super().ask(count, now)
+        ]
 
 
 def _score_start(opened: OpenRun, job: FullJob) -> None:
@@ -71,8 +97,11 @@ def _score_start(opened: OpenRun, job: FullJob) -> None:
     opened.coordinator.carry_out(FixedJobs([Assignment(0, scoring)], scored))
 
 
-def _entries(run: LiveRun, settings: Settings) -> list[Entry]:
-    """Returns an entry for each seed. One that failed, or whose weights are lost, gets a new number."""
+def _entries(run: LiveRun, settings: Settings, networks: list[str]) -> list[Entry]:
+    """Returns `settings.seeds` entries for each network, all with different seeds.
+
+    One that failed, or whose weights are lost, gets a new number.
+    """
     history = run.history
     tested = {test.trial for test in history.succeeded("test")}
     kept = (
@@ -88,9 +117,9 @@ def _entries(run: LiveRun, settings: Settings) -> list[Entry]:
         Entry(
             trial=begun[seed] if seed in begun else next(numbers),
             role="trained",
-            architecture=str(settings.architecture),
+            architecture=network,
             seed=seed,
             needed=True,
         )
-        for seed in range(settings.seed, settings.seed + settings.seeds)
+        for seed, network in enumerate(networks * settings.seeds, settings.seed)
     ]

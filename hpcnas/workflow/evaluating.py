@@ -1,0 +1,18 @@
+"""Runs the evaluate command."""
+
+from pathlib import Path
+
+from hpcnas.model import load
+from hpcnas.model.evaluation import FILES
+from hpcnas.runs.ownership import refuse_users_files
+from hpcnas.workflow.loading import check_out_is_not_data
+
+
+def evaluate(folder: Path, data: str, out: Path) -> str:
+    """Scores a saved model, writes the two tables, and returns what there is to say."""
+    out = out.expanduser()
+    check_out_is_not_data(out, data)
+    refuse_users_files(out, dict.fromkeys(FILES, b""))
+    evaluation = load(folder).evaluate(data)
+    evaluation.write(out)
+    return f"{evaluation}\nThe metrics by class and the predictions are in {out}"
