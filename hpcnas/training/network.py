@@ -89,10 +89,19 @@ class BlockModule(nn.Module):
         return BlockModule(block, self.kernels, name=name)
 
     @nn.nowrap
-    def convolve(self, x: Array, filters: int, size: Size, stride: int = 1, pad: Padding = "same") -> Array:
-        """Convolves with the weight `kernel`, and adds no bias."""
-        kernel = self._weight("kernel", GLOROT_UNIFORM, (*both_sides(size), x.shape[-1], filters))
-        return self.kernels.run(operations.convolve, x, kernel, stride=stride, pad=pad)
+    def convolve(
+        self,
+        x: Array,
+        filters: int,
+        size: Size,
+        stride: int = 1,
+        pad: Padding = "same",
+        dilation: int = 1,
+        groups: int = 1,
+    ) -> Array:
+        """Convolves with the weight `kernel`, and adds no bias. As many groups as channels is depthwise."""
+        kernel = self._weight("kernel", GLOROT_UNIFORM, (*both_sides(size), x.shape[-1] // groups, filters))
+        return self.kernels.run(operations.convolve, x, kernel, stride=stride, pad=pad, dilation=dilation)
 
     @nn.nowrap
     def linear(self, x: Array, units: int) -> Array:
@@ -107,6 +116,11 @@ class BlockModule(nn.Module):
         return self.kernels.run(
             operations.bias_and_activate, x, self._weight("bias", ZEROS, x.shape[-1:]), act=act
         )
+
+    @nn.nowrap
+    def activate(self, x: Array, act: str) -> Array:
+        """Applies the activation of this name."""
+        return self.kernels.run(operations.activate, x, act=act)
 
     @nn.nowrap
     def batch_norm(self, x: Array, training: bool, relu: bool = False) -> Array:

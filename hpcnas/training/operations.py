@@ -14,11 +14,16 @@ from hpcnas.architecture.blocks.batch_norm import EPSILON
 from hpcnas.architecture.geometry import Padding
 
 
-def convolve(x: Array, kernel: Array, *, stride: int, pad: Padding) -> Array:
-    """Correlates a feature map with a [height, width, channels, filters] kernel."""
-    layouts = "NHWC", "HWIO", "NHWC"
+def convolve(x: Array, kernel: Array, *, stride: int, pad: Padding, dilation: int = 1) -> Array:
+    """Correlates a feature map with a [height, width, channels of one group, filters] kernel."""
     return lax.conv_general_dilated(
-        x, kernel.astype(x.dtype), (stride, stride), pad.upper(), None, None, layouts
+        x,
+        kernel.astype(x.dtype),
+        (stride, stride),
+        pad.upper(),
+        rhs_dilation=(dilation, dilation),
+        dimension_numbers=("NHWC", "HWIO", "NHWC"),
+        feature_group_count=x.shape[-1] // kernel.shape[2],
     )
 
 
@@ -29,7 +34,12 @@ def linear(x: Array, kernel: Array) -> Array:
 
 def bias_and_activate(x: Array, bias: Array, *, act: str) -> Array:
     """Adds a bias to each channel, and applies the activation of this name."""
-    return ACTIVATIONS[act].function(jax.nn, x + bias.astype(x.dtype))
+    return activate(x + bias.astype(x.dtype), act=act)
+
+
+def activate(x: Array, *, act: str) -> Array:
+    """Applies the activation of this name."""
+    return ACTIVATIONS[act].function(jax.nn, x)
 
 
 def normalise(x: Array, scale: Array, bias: Array, mean: Array, var: Array, *, relu: bool) -> Array:

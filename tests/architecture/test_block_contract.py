@@ -35,7 +35,7 @@ pytestmark = pytest.mark.usefixtures("registered")
 TASK, BATCH = Task((7, 6, 2), 3), 5
 STEM = Conv(4, k=1, act="linear")  # its gradient comes through the block
 SHAPE = STEM.output(TASK.shape)
-LISTS = {"filters": (3, 6), "k": (3, 2), "units": (5, 7), "dropout": (0.0, 0.25), "stride": (1, 2)}
+LISTS = {"filters": (8, 12), "k": (3, 2), "units": (5, 7), "dropout": (0.0, 0.25), "stride": (1, 2)}
 PIXELS = np.random.default_rng(0).integers(0, 256, (BATCH, *TASK.shape), np.uint8)
 X = (PIXELS - np.float32(128)) / 64
 UPSTREAM = np.random.default_rng(1).standard_normal((BATCH, TASK.classes), np.float32)
@@ -243,7 +243,7 @@ def test_a_block_that_leaves_something_out_fails(fault, message):
 @pytest.mark.parametrize(
     "text",
     [
-        "branches(branches([],right=repeated),right=[over_channels(conv(2,k=1)) bn])",
+        "fork(fork([],right=repeated),right=[over_channels(conv(2,k=1)) bn])",
         "over_channels([gated(4) res(k=3) gap])",
     ],
 )

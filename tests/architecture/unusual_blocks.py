@@ -12,7 +12,7 @@ from hpcnas.architecture.blocks import Block, Chain, Conv, ConvBn, Dropout, MaxP
 class Branches(Block):
     """Concatenates the outputs of two blocks."""
 
-    word = "branches"
+    word = "fork"
 
     left: Block = Chain((ConvBn(3), Dropout(0.0), Conv(2, act="tanh")))
     right: Block = MaxPool(3, 1, "same")
@@ -91,7 +91,7 @@ class Repeated(Block):
 class Depthwise(Block):
     """Applies a dilated 1x3 convolution to each channel, then Flax's own batch norm and dropout."""
 
-    word = "depthwise"
+    word = "stock_depthwise"
 
     p: float = gene(0, 0.9, default=0.0, choices="dropout")
 
@@ -146,7 +146,7 @@ class StochasticDepth(Block):
 class Attention(Block):
     """Replaces each pixel by a mean of all pixels, weighted by how well they match its query."""
 
-    word = "attention"
+    word = "stock_attention"
 
     def output(self, shape):
         return feature_map(shape)

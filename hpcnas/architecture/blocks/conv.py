@@ -35,12 +35,9 @@ class Conv(Block):
         return module.bias_and_activate(x, self.act)
 
     def onnx(self, graph: Graph, x: str, shape: Shape) -> str:
-        return onnx_activation(graph, self.onnx_convolution(graph, x, shape), self.output(shape), self.act)
-
-    def onnx_convolution(self, graph: Graph, x: str, shape: Shape) -> str:
-        """Adds the convolution alone. ONNX's kernels are [filters, channels, k, k]."""
-        kernel = graph.weight("kernel").transpose(3, 2, 0, 1)
-        return graph.node("Conv", x, kernel, **graph.window(shape, self.k, self.stride, self.pad))
+        kernel = graph.weight("kernel").transpose(3, 2, 0, 1)  # ONNX's are [filters, channels, k, k]
+        x = graph.node("Conv", x, kernel, **graph.window(shape, self.k, self.stride, self.pad))
+        return onnx_activation(graph, x, self.output(shape), self.act)
 
     def features(self) -> dict[str, float]:
         width = math.log2(self.filters) / 7

@@ -7,7 +7,7 @@ from jax import Array, lax
 
 from hpcnas.architecture.geometry import Padding, Window, windows
 from hpcnas.training.cpu.bilinear import cheapest
-from hpcnas.training.kernels.convolution import unfolded
+from hpcnas.training.kernels.convolution import as_plain, is_depthwise, unfolded
 from hpcnas.training.kernels.windows import along
 
 _FEW_CHANNELS = 4
@@ -16,9 +16,15 @@ _VALUE = 20  # moving one value through memory takes as long as this many FLOPs
 _COMPILING = 40e6  # the other forms' loops take this long to compile, for each step of a short training
 
 
-def convolve(x: Array, kernel: Array, *, stride: int, pad: Padding) -> Array:
+def convolve(x: Array, kernel: Array, *, stride: int, pad: Padding, dilation: int = 1) -> Array:
     """Correlates [height, width, batch, channels] with a [height, width, channels, filters] kernel."""
+    kernel = as_plain(kernel, x, dilation)
     rows, columns = windows(x.shape, kernel.shape[:2], stride, pad)
+    if is_depthwise(x, kernel):  # XLA's own form of it is many times slower than either of these
+        form: Callable = (
+            transformed if max(x.shape[:2]) <= _LONGEST_SIDE else partial(unfolded, layout="HWNC")
+        )
+        return form(x, kernel, stride=stride, pad=pad)
     return _fastest(rows, columns, x.shape[2], *kernel.shape[2:])(x, kernel, stride=stride, pad=pad)
 
 
@@ -34,7 +40,7 @@ def transformed(x: Array, kernel: Array, *, stride: int, pad: Padding) -> Array:
     down, across = map(cheapest, windows(x.shape, kernel.shape[:2], stride, pad))
     x = along(across.data, along(down.data, x, 0), 1)
     kernel = along(across.kernel, along(down.kernel, kernel, 0), 1)
-    y = lax.dot_general(x, kernel, (([3], [2]), ([0, 1], [0, 1])))
+    y = x * kernel if is_depthwise(x, kernel) else lax.dot_general(x, kernel, (([3], [2]), ([0, 1], [0, 1])))
     return along(down.output, along(across.output, y, 1), 0)
 
 

@@ -16,6 +16,10 @@ def bias_and_activate(x: Array, bias: Array, *, act: str) -> Array:
     return _recomputed(partial(operations.bias_and_activate, act=act))(x, bias)
 
 
+def activate(x: Array, *, act: str) -> Array:
+    return _recomputed(partial(operations.activate, act=act))(x)
+
+
 def dropout(x: Array, key: Array, *, rate: float, stream: int = 0) -> Array:
     """Draws the mask by hashing each value's position, which compiles and runs far faster than jax.random.
 

@@ -22,6 +22,7 @@ def tuned_for(layout: Layout) -> dict[Callable, Callable]:
         operations.normalise: normalisation.normalise,
         operations.normalise_batch: normalisation.normalise_batch,
         operations.bias_and_activate: elementwise.bias_and_activate,
+        operations.activate: elementwise.activate,
         operations.dropout: elementwise.dropout,
     }
 
