@@ -121,6 +121,12 @@ class Block:
             self, **rounded, **{name: held.canonical(choices) for name, held in self._held().items()}
         )
 
+    def widened(self, factor: float) -> Self:
+        """Returns the block with about this many times the filters, also in the blocks that it holds."""
+        widths = {name: vars(self)[name] for name, own in self.genes.items() if own.choices == "filters"}
+        scaled = {name: max(round(width * factor), 1) for name, width in widths.items()}
+        return replace(self, **scaled, **{name: held.widened(factor) for name, held in self._held().items()})
+
     @property
     def is_identity(self) -> bool:
         """Whether these genes make the block do nothing, so that the default space leaves it out."""

@@ -71,8 +71,28 @@ class FullTrainings(FixedJobs):
             self._needed.add(entry.trial)
         weights = str(self._run.weights_of(entry.trial))
         job = replace(self._job, architecture=entry.architecture, seed=entry.seed, save_to=weights)
+        if start := self._start_of(entry):
+            weights = str(self._run.weights_of(start.trial, start.purpose))
+            job = replace(job, start_from=weights, steps_before=start.steps)
         job = self._adapt(replace(job, pretrained=entry.pretrained))
         return Assignment(entry.trial, job, role=entry.role, search_trial=entry.search_trial)
+
+    def _start_of(self, entry: Entry) -> Trial | None:
+        """Returns the longest training of the search from whose weights a finalist can go on.
+
+        Further seeds of a network start afresh so that they differ, and so does a training of fixed epochs.
+        """
+        history = self._run.history
+        candidate = None if entry.search_trial is None else history.finished("search").get(entry.search_trial)
+        if not candidate or candidate.seed != entry.seed or candidate.folds > 1 or self._job.recipe.epochs:
+            return None
+        judges = (probe for probe in history.succeeded("probe") if probe.search_trial == candidate.trial)
+        kept = (
+            trial
+            for trial in (candidate, *judges)
+            if self._run.weights_of(trial.trial, trial.purpose).exists()
+        )
+        return max(kept, key=lambda trial: trial.steps, default=None)
 
 
 def _turn_s(training_s: float, rounds: int, history: History) -> float:

@@ -7,6 +7,7 @@ from dataclasses import replace
 from hpcnas.architecture import parse
 from hpcnas.engine.coordinator import Coordinator
 from hpcnas.engine.families import FamilyComparison
+from hpcnas.engine.pace import Pace, are_alike
 from hpcnas.engine.phase import Assignment, Phase
 from hpcnas.engine.successive_halving import FrontHalving, SuccessiveHalving
 from hpcnas.errors import UserError
@@ -49,6 +50,8 @@ class SearchPhase(Phase):
         self._next = history.next_number("search")
         self._left = max(budget.trials - history.candidates(), 0) if budget.trials else None
         self._any_success, self._usual_s = False, 0.0
+        is_paced = self._until and plan.rungs > 1 and are_alike(coordinator.workers.values())
+        self._pace = Pace(self._starting[:1] if is_paced else [], policy.pace_slack)
         self._earlier_failures = len(finished)  # their cause may have been mended since
         self._interrupted = sorted(history.running("search").values(), key=lambda order: order.trial)
         self._fittest = self._run.fittest_kept_candidate()
@@ -143,6 +146,7 @@ class SearchPhase(Phase):
             # That the search ended first says nothing against a network that has done well so far.
             if not (trial.rung and trial.status == "out_of_time"):
                 evaluations.append(Evaluation(parse(trial.architecture), trial.fitness, trial.rung))
+            self._pace.note(trial)
             if trial.status == "ok" and not trial.rung:
                 took_s = trial.finished_s - trial.started_s
                 self._usual_s += (took_s - self._usual_s) * (0.2 if self._any_success else 1)
@@ -160,11 +164,12 @@ class SearchPhase(Phase):
         earlier = None if continues is None else self._history.finished("search").get(continues)
         # A finished run has pruned its weights, so after an extension the training starts over.
         if earlier and (weights := self._run.weights_of(earlier.trial, "search")).exists():
-            start_from, steps_before = str(weights), earlier.steps
+            start_from, steps_before, steps = str(weights), earlier.steps, steps - steps // self._factor
         job = replace(
             self._job,
             architecture=architecture,
-            steps=steps - steps_before,
+            steps=steps,
+            paced_s=self._pace.step_s(),
             start_from=start_from,
             steps_before=steps_before,
             save_to=str(self._run.weights_of(number, "search")),

@@ -45,6 +45,9 @@ class Policy:
     steps_a_candidate_root: float = 1.7  # there are sqrt(all steps) / this many candidates; tuned
     candidates_a_device: int = 4  # at least; a guess
     longest_candidate: float = 1 / 4  # of a full training; a guess
+    pace_slack: float = (
+        1.2  # a candidate may take this many times the first network's seconds; measured noise
+    )
     halving_factor: int = 3  # Li et al., 2020
     most_rungs: int = 4  # a guess
     top_rung_of_a_device: float = 1 / 2  # of its steps, so that a candidate can climb all the way; a guess

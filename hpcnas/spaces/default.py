@@ -3,21 +3,26 @@ augmentation. The blocks themselves say how they mutate and where they may stand
 
 import math
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache
 from random import Random
 
 from hpcnas.architecture import Architecture, Learning, Task
 from hpcnas.architecture.block import redraw
-from hpcnas.architecture.blocks import BLOCKS, Block, Fold, Shared, user_blocks
+from hpcnas.architecture.blocks import BLOCKS, Block, Fold, Resize, Shared, user_blocks
 from hpcnas.architecture.genes import nearest
+from hpcnas.errors import InputError
 from hpcnas.spaces.choices import Choices
 from hpcnas.spaces.families import AnyDesign, all_families, starting_families
+from hpcnas.spaces.rewrites import REWRITES, Layers
 from hpcnas.spaces.space import Limits, Prefix, Space
 from hpcnas.spaces.stages import STARTING_DESIGNS, random_design, uses_strides
 
 _MOST_FLAT_FEATURES = 4608
 _LEARNING_MUTATIONS = 0.25  # of all mutations
+_REWRITES = 0.25  # of the other mutations
+_RESCALINGS = 4  # in fitting a rewritten network to its parent's FLOPs
 _SAMPLES_WITH_USER_BLOCK = 0.5  # of all samples, if the user has blocks
 _SAMPLES_OF_OTHER_FAMILIES = 0.25  # of all samples
 _FAMILY_SIZE = 0.6  # of the limit on FLOPs: measured, their FLOPs take longer than those of plain stages
@@ -56,6 +61,7 @@ class DefaultSpace(Space):
         self._widenings = lru_cache(1024, typed=True)(self._widen)
         self._canonical_layer = lru_cache(4096)(lambda layer: layer.canonical(self._lists))
         self._canonical_learning = lru_cache(4096)(self._round_learning)
+        self._rescaled = lru_cache(1024)(self._rescale)
         self._cost = lru_cache(4096)(self.cost)
         forms = (form for kind in self._kinds for form in kind.variants(self._lists))
         self.vocabulary = tuple(
@@ -115,6 +121,9 @@ class DefaultSpace(Space):
         if random.random() < _LEARNING_MUTATIONS:
             learning = redraw(architecture.learning, self._learning, random)
             return architecture.child(enumerate(architecture.layers), learning)
+        if architecture.layers and random.random() < _REWRITES:
+            layers = random.choice(REWRITES)(list(enumerate(architecture.layers)), self.task.shape, random)
+            return architecture.child(self._rescaled(tuple(layers), Architecture(architecture.layers)))
         return super().mutate(architecture, random)
 
     def random_layer(self, in_head: bool, random: Random) -> Block:
@@ -136,6 +145,8 @@ class DefaultSpace(Space):
         return architecture if rewritten == architecture else rewritten
 
     def may_follow(self, prefix: Prefix, layer: Block) -> bool:
+        if isinstance(layer, Resize):
+            return not prefix.layers
         if not layer.frequency or (layer.in_head and not self.is_whole(prefix)):
             return False
         return layer.may_follow(prefix.layers, prefix.shape)
@@ -163,6 +174,18 @@ class DefaultSpace(Space):
                     break
                 found.append(form)
         return [Architecture(form.layers, form.learning) for form in found]
+
+    def _rescale(self, layers: tuple[tuple[int | None, Block], ...], parent: Architecture) -> Layers:
+        """Scales the layers' widths to about the parent's FLOPs, and to no more than the limit."""
+        best, factor = list(layers), 1.0
+        with suppress(InputError):  # they do not fit the images, so they will not be admitted
+            wanted = min(self._cost(parent).flops, self.max_flops)
+            for _ in range(_RESCALINGS):
+                scaled = [(at, self._canonical_layer(block.widened(factor))) for at, block in layers]
+                flops = self._cost(Architecture(tuple(block for _, block in scaled))).flops
+                best = scaled if flops <= self.max_flops else best
+                factor *= math.sqrt(wanted / flops)
+        return best
 
     def _networks_with(self, kind: type[Block]) -> Iterator[Architecture]:
         """Yields starting networks that hold this block, the safest design and the widest form first."""

@@ -43,6 +43,7 @@ from hpcnas.training.scoring import Scorer
 CHECKPOINT_EVERY_S = 30.0
 _STEPS_FOR_LOSS = 32
 _TIMED_CALLS = 32
+_CALLS_FOR_PACE = 4
 _UNEVEN_STEPS = 10  # the first ones say little about the speed of the rest
 _LEAST_TRAINING_S = 2.0  # even when the time is up: an untrained network is of no use
 _TRIM_EVERY = 10  # jobs
@@ -243,7 +244,8 @@ class _Work:
             self.step_times.append((now - before) / len(steps))
             allowed_s = min(max(left_s - scoring_s, _LEAST_TRAINING_S), max_s)
             by_clock = first_progress + (1 - first_progress) * (now - began) / allowed_s
-            self.progress = position.progress = max(position.progress, position.step / job.steps, by_clock)
+            by_steps = position.step / job.steps * self._slowness()
+            self.progress = position.progress = max(position.progress, by_steps, by_clock)
             self.report(self.progress)
             if isinstance(job, CandidateJob):
                 self._give_up_if_late(job, now, len(steps))
@@ -256,6 +258,13 @@ class _Work:
             if saved and now - last_saved > CHECKPOINT_EVERY_S:
                 checkpoint.store(saved, learner, position)
                 last_saved = now
+
+    def _slowness(self) -> float:
+        """Returns how many of a candidate's steps each one counts for. A median is not moved by a stall."""
+        job = self.job
+        if not (isinstance(job, CandidateJob) and job.paced_s and len(self.step_times) > _CALLS_FOR_PACE):
+            return 1
+        return max(median(self.step_times) * job.recipe.batch / self.recipe.batch / job.paced_s, 1)
 
     def _glance(self, val: np.ndarray) -> tuple[float | None, float]:
         """Returns the accuracy on a sample, and the seconds to score all validation and test images."""
@@ -278,9 +287,12 @@ class _Work:
         if self.steps_done <= _UNEVEN_STEPS:
             self.evened = now, self.steps_done
         since, steps_then = self.evened
-        measured, left = self.steps_done - steps_then, job.steps * self.recipe.folds - self.steps_done
+        measured, left = (
+            self.steps_done - steps_then,
+            job.steps * self.recipe.folds / self._slowness() - self.steps_done,
+        )
         needed = left * (now - since) / measured if measured >= _UNEVEN_STEPS else 0
-        if left and now + needed > self.deadline:
+        if left > 0 and now + needed > self.deadline:
             raise TrainingFailed(
                 "out_of_time", f"it could not finish in the {job.deadline_s:.0f} s left for it"
             )

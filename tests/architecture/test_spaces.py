@@ -1,6 +1,7 @@
-from collections import Counter
+from collections import Counter, defaultdict
 from itertools import pairwise
 from random import Random
+from statistics import median
 
 import pytest
 
@@ -49,7 +50,7 @@ def test_default_samples_do_not_run_out(task):
 
 def test_default_space_has_every_kind_of_layer():
     words = {layer.word for each in admitted(SPACES["default"](CIFAR), 500) for layer in each.layers}
-    assert words == {word for word, kind in blocks.BLOCKS.items() if kind.frequency}
+    assert words == {word for word, kind in blocks.BLOCKS.items() if kind.frequency} | {"resize"}
 
 
 @pytest.mark.parametrize(
@@ -67,6 +68,16 @@ def test_the_families_that_suit_the_images_follow_the_first_starting_network(sha
     others = space.other_families()
     assert [network.layers[0].word for network in others] == first_words
     assert space.starting_networks()[1 : 1 + len(others)] == others and all(map(space.admits, others))
+
+
+def test_one_mutation_leads_from_a_plain_network_to_other_families_of_about_its_cost():
+    space, random = DefaultSpace(CIFAR), Random(0)
+    parent = space.canonical(parse("convbn(24,pool=2) convbn(48,pool=2) res convbn(96,pool=2) res regionmax"))
+    mutants = filter(space.admits, (space.canonical(space.mutate(parent, random)) for _ in range(400)))
+    ratios = defaultdict(list)
+    for mutant in mutants:
+        ratios[mutant.layers[0].word].append(space.cost(mutant).flops / space.cost(parent).flops)
+    assert all(0.5 < median(ratios[word]) < 1.5 for word in ("shared", "fold", "resize"))
 
 
 def test_metabuilder_has_the_actions_of_table_1():
@@ -128,8 +139,9 @@ def test_a_child_says_which_of_its_parents_layers_each_of_its_own_came_from(name
             kept = [source for source in child.origin.sources if source is not None]
             assert child.origin.parent is parent and kept == sorted(set(kept))
         sources = zip(mutant.layers, mutant.origin.sources, strict=True)
-        assert sum(source is None or layer != parent.layers[source] for layer, source in sources) <= 1
-        assert len(set(range(len(parent.layers))) - set(mutant.origin.sources)) <= 1
+        changed = sum(source is None or layer != parent.layers[source] for layer, source in sources)
+        dropped = len(set(range(len(parent.layers))) - set(mutant.origin.sources))
+        assert max(changed, dropped) <= 1 or name == "default"  # which also rewrites whole networks
         for layer, source in zip(cross.layers, cross.origin.sources, strict=True):
             assert layer in other.layers if source is None else layer == parent.layers[source]
 

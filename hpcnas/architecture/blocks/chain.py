@@ -51,6 +51,9 @@ class Chain(Block):
     def canonical(self, choices: ValueLists) -> Self:
         return replace(self, blocks=tuple(block.canonical(choices) for block in self.blocks))
 
+    def widened(self, factor: float) -> Self:
+        return replace(self, blocks=tuple(block.widened(factor) for block in self.blocks))
+
     def features(self) -> dict[str, float]:
         """Averages the blocks' features."""
         found = {"length": math.log1p(len(self.blocks)) / 2}
