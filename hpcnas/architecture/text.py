@@ -11,7 +11,7 @@ from functools import lru_cache
 from typing import Any
 
 from hpcnas.architecture.block import BLOCKS, WORD, Block, holds_block
-from hpcnas.architecture.blocks import Chain, ConvBn, Dense
+from hpcnas.architecture.blocks import Chain, ConvBn, Dense, Resize
 from hpcnas.architecture.learning import LEARNING_GENES, Learning
 from hpcnas.architecture.network import MAX_LAYERS, Architecture
 from hpcnas.errors import InputError
@@ -36,7 +36,9 @@ def parse(text: str) -> Architecture:
 
 def read_number(name: str, text: str) -> float:
     """Reads a value for one of the lists that --choose can set."""
-    return (ConvBn.genes | Dense.genes | LEARNING_GENES)[name].read(name, text)
+    return (ConvBn.genes | Dense.genes | LEARNING_GENES | {"resolution": Resize.genes["height"]})[name].read(
+        name, text
+    )
 
 
 @lru_cache(maxsize=4096)

@@ -20,6 +20,7 @@ class Choices(NamedTuple):
     wd: tuple[float, ...] = around(0.3)
     flip: tuple[float, ...] = (0.0, 0.5)
     shift: tuple[int, ...] = (0, 1, 2)
+    resolution: tuple[int, ...] = ()  # of the longer side; by default the images' own, or down to half of it
     # Without values, these are left out of the networks' text.
     warp: tuple[float, ...] = ()
     cutout: tuple[int, ...] = ()

@@ -10,14 +10,14 @@ from random import Random
 
 from hpcnas.architecture import Architecture, Learning, Task
 from hpcnas.architecture.block import redraw
-from hpcnas.architecture.blocks import BLOCKS, Block, Fold, Resize, Shared, user_blocks
+from hpcnas.architecture.blocks import BLOCKS, Block, Chain, Fold, Resize, Shared, user_blocks
 from hpcnas.architecture.genes import nearest
 from hpcnas.errors import InputError
 from hpcnas.spaces.choices import Choices
 from hpcnas.spaces.families import AnyDesign, all_families, starting_families
 from hpcnas.spaces.rewrites import REWRITES, Layers
 from hpcnas.spaces.space import Limits, Prefix, Space
-from hpcnas.spaces.stages import STARTING_DESIGNS, random_design, uses_strides
+from hpcnas.spaces.stages import STARTING_DESIGNS, random_design, resizings, uses_strides
 
 _MOST_FLAT_FEATURES = 4608
 _LEARNING_MUTATIONS = 0.25  # of all mutations
@@ -54,7 +54,9 @@ class DefaultSpace(Space):
     def __init__(self, task: Task, limits: Limits = Limits()) -> None:  # noqa: B008
         super().__init__(task, limits._replace(flops=limits.flops or usual_flops(task)))
         self.choices = choices = limits.choices or Choices()
-        self._lists = choices._asdict() | {"stride": (1, 2) if uses_strides(task.shape) else (1,)}
+        self._resizings = resizings(task.shape, choices.resolution)
+        self._shape = Chain(self._resizings[0]).output(task.shape)  # that designs are laid out for
+        self._lists = choices._asdict() | {"stride": (1, 2) if uses_strides(self._shape) else (1,)}
         self._learning = {name: values for name in vars(Learning()) if (values := getattr(choices, name, ()))}
         self._kinds = [kind for _, kind in sorted(BLOCKS.items()) if kind.frequency]
         self._user_kinds = [kind for kind in user_blocks() if kind.frequency]
@@ -78,7 +80,7 @@ class DefaultSpace(Space):
     def other_families(self) -> list[Architecture]:
         """Lists a network with each of the user's blocks, and one of each family that suits the images."""
         with_own = (next(self._networks_with(kind), None) for kind in self._user_kinds)
-        others = (self.widest(design, _FAMILY_SIZE) for design in starting_families(self.task.shape))
+        others = (self.widest(design, _FAMILY_SIZE) for design in starting_families(self._shape))
         return [*filter(None, (*with_own, *others))]
 
     def is_of_other_family(self, architecture: Architecture) -> bool:
@@ -98,7 +100,7 @@ class DefaultSpace(Space):
         stages = random_design(random)
         design: AnyDesign = stages
         if random.random() < _SAMPLES_OF_OTHER_FAMILIES:
-            design = random.choice(all_families(self.task.shape, stages._replace(head=())) or [stages])
+            design = random.choice(all_families(self._shape, stages._replace(head=())) or [stages])
         (chosen, *wider), share = self._widenings(design), 2 ** random.uniform(-1.5, 0)
         for widened in wider:
             params, flops = self._cost(widened)
@@ -122,8 +124,7 @@ class DefaultSpace(Space):
             learning = redraw(architecture.learning, self._learning, random)
             return architecture.child(enumerate(architecture.layers), learning)
         if architecture.layers and random.random() < _REWRITES:
-            layers = random.choice(REWRITES)(list(enumerate(architecture.layers)), self.task.shape, random)
-            return architecture.child(self._rescaled(tuple(layers), Architecture(architecture.layers)))
+            return self._rewrite(architecture, random)
         return super().mutate(architecture, random)
 
     def random_layer(self, in_head: bool, random: Random) -> Block:
@@ -165,7 +166,8 @@ class DefaultSpace(Space):
         """Lists the design's narrowest form, admitted or not, and then each wider one that is admitted."""
         widths = (min(self.choices.filters) * 1.12**power for power in range(64))
         forms = (
-            self.canonical(Architecture(tuple(design.layers(self.task.shape, width)))) for width in widths
+            self.canonical(Architecture((*self._resizings[0], *design.layers(self._shape, width))))
+            for width in widths
         )
         found = [next(forms)]
         for form in forms:
@@ -174,6 +176,16 @@ class DefaultSpace(Space):
                     break
                 found.append(form)
         return [Architecture(form.layers, form.learning) for form in found]
+
+    def _rewrite(self, architecture: Architecture, random: Random) -> Architecture:
+        """Changes the resolution or applies one of REWRITES, and keeps the cost."""
+        layers: Layers = list(enumerate(architecture.layers))
+        cut = isinstance(architecture.layers[0], Resize)
+        if rewrite := random.choice([*REWRITES, None]):
+            layers[cut:] = rewrite(layers[cut:], random)
+        else:
+            layers[:cut] = [(None, resize) for resize in random.choice(self._resizings)]
+        return architecture.child(self._rescaled(tuple(layers), Architecture(architecture.layers)))
 
     def _rescale(self, layers: tuple[tuple[int | None, Block], ...], parent: Architecture) -> Layers:
         """Scales the layers' widths to about the parent's FLOPs, and to no more than the limit."""

@@ -1,14 +1,13 @@
 """Mutations that change a network's plan rather than one layer, and so lead from one family to another.
 
-Each returns the new layers, with the place of the layer that each came from. The space then makes them all
-wider or narrower, until they cost about what the parent did.
+Each takes the layers after any `resize`, and returns the new ones, with the place of the layer that each came
+from. The space then makes them all wider or narrower, until they cost about what the parent did.
 """
 
 from collections.abc import Callable
 from random import Random
 from typing import get_args
 
-from hpcnas.architecture import Shape
 from hpcnas.architecture.blocks import (
     Block,
     Chain,
@@ -20,7 +19,6 @@ from hpcnas.architecture.blocks import (
     GlobalAvgPool,
     RegionMax,
     Residual,
-    Resize,
     Shared,
 )
 from hpcnas.architecture.blocks.shared import Merge, Parts
@@ -28,21 +26,19 @@ from hpcnas.architecture.geometry import SIDES
 
 Layers = list[tuple[int | None, Block]]
 
-_ZOOMS = (1 / 2, 2 / 3, 1)
-_LEAST_SIDE = 16  # pixels, of a resized image
 _HEADS = (GlobalAvgPool, RegionMax, Dropout)
 
 
-def share(layers: Layers, shape: Shape, random: Random) -> Layers:
+def share(layers: Layers, random: Random) -> Layers:
     """Applies the convolutions to each part of the image and relates the parts, or undoes that."""
-    if isinstance(first := layers[0][1], Shared):
+    if layers and isinstance(first := layers[0][1], Shared):
         return [(None, block) for block in first.body.blocks]
     body = Chain((*(block for _, block in _body(layers)), DenseBn(64)))
     shared = Shared(body, random.choice(get_args(Parts)), random.choice(get_args(Merge)))
     return [(None, shared), *[(None, DenseBn(256))] * random.choice((1, 2))]
 
 
-def fold(layers: Layers, shape: Shape, random: Random) -> Layers:
+def fold(layers: Layers, random: Random) -> Layers:
     """Reads the image as a sequence along one side, with some of the convolutions and their widths."""
     across, along = random.sample(SIDES, 2)
     pooling = [(at, block) for at, block in layers if isinstance(block, ConvBn)][: random.randint(1, 3)]
@@ -52,21 +48,13 @@ def fold(layers: Layers, shape: Shape, random: Random) -> Layers:
     return [(None, Fold(across)), *lines, (None, head), (None, Dropout(0.2))]
 
 
-def resize(layers: Layers, shape: Shape, random: Random) -> Layers:
-    """Sets the resolution."""
-    rest = layers[isinstance(layers[0][1], Resize) :]
-    zoom = random.choice([zoom for zoom in _ZOOMS if zoom == 1 or zoom * max(shape[:2]) >= _LEAST_SIDE])
-    sides = (max(round(zoom * side), 1) for side in shape[:2])
-    return rest if zoom == 1 else [(None, Resize(*sides)), *rest]
-
-
-def change_head(layers: Layers, shape: Shape, random: Random) -> Layers:
+def change_head(layers: Layers, random: Random) -> Layers:
     """Ends the convolutions with a mean, a maximum, regional maxima or a dense layer."""
     head = random.choice([GlobalAvgPool(), RegionMax(), RegionMax(2, 2), Dropout(0.1), DenseBn(256)])
     return [*_body(layers), (None, head)]
 
 
-def deepen(layers: Layers, shape: Shape, random: Random) -> Layers:
+def deepen(layers: Layers, random: Random) -> Layers:
     """Adds a residual block, for which the other layers give up width."""
     place = random.randint(1, max(len(_body(layers)), 1))
     return [*layers[:place], (None, Residual()), *layers[place:]]
@@ -79,4 +67,4 @@ def _body(layers: Layers) -> Layers:
     return layers
 
 
-REWRITES: tuple[Callable[[Layers, Shape, Random], Layers], ...] = (share, fold, resize, change_head, deepen)
+REWRITES: tuple[Callable[[Layers, Random], Layers], ...] = (share, fold, change_head, deepen)

@@ -5,10 +5,12 @@ from random import Random
 from typing import NamedTuple
 
 from hpcnas.architecture import Shape
-from hpcnas.architecture.blocks import Block, ConvBn, Dense, Dropout, GlobalAvgPool, Residual
+from hpcnas.architecture.blocks import Block, ConvBn, Dense, Dropout, GlobalAvgPool, Residual, Resize
+from hpcnas.architecture.geometry import MAX_WINDOW
 
 STRIDE_ABOVE = 48  # the side from which the first convolution skips pixels
 _LAST_MAP = 24  # stages are added until the map has at most this many pixels
+_LEAST_RESOLUTION = 16  # pixels
 _RESIDUAL = 3  # a stage this deep has two of its convolutions in a residual block
 
 
@@ -72,6 +74,16 @@ def _reductions(shape: Shape) -> Iterator[_Reduction]:
         pool = 2 if short >= 2 * stride else 1
         short, long, count = -(-short // stride) // pool, -(-long // stride) // pool, count + 1
         yield _Reduction(stride, pool, short * long)
+
+
+def resizings(shape: Shape, resolutions: tuple[int, ...]) -> list[tuple[Resize, ...]]:
+    """Lists the layers that begin a network at each resolution. The images' own needs none."""
+    longer = max(shape[:2])
+    smaller = (side for side in (longer * 2 // 3, longer // 2) if side >= _LEAST_RESOLUTION)
+    return [
+        (Resize(*(max(round(side * resolution / longer), 1) for side in shape[:2])),) * (resolution != longer)
+        for resolution in resolutions or (longer, *(side for side in smaller if side <= MAX_WINDOW))
+    ]
 
 
 def uses_strides(shape: Shape) -> bool:

@@ -6,7 +6,7 @@ from statistics import median
 import pytest
 
 from hpcnas.architecture import Task, blocks, parse
-from hpcnas.spaces import SPACES, Limits
+from hpcnas.spaces import SPACES, Choices, Limits
 from hpcnas.spaces.default import DefaultSpace, usual_flops
 from hpcnas.spaces.stages import Design
 
@@ -49,7 +49,7 @@ def test_default_samples_do_not_run_out(task):
 
 
 def test_default_space_has_every_kind_of_layer():
-    words = {layer.word for each in admitted(SPACES["default"](CIFAR), 500) for layer in each.layers}
+    words = {layer.word for each in admitted(SPACES["default"](CIFAR), 1500) for layer in each.layers}
     assert words == {word for word, kind in blocks.BLOCKS.items() if kind.frequency} | {"resize"}
 
 
@@ -78,6 +78,11 @@ def test_one_mutation_leads_from_a_plain_network_to_other_families_of_about_its_
     for mutant in mutants:
         ratios[mutant.layers[0].word].append(space.cost(mutant).flops / space.cost(parent).flops)
     assert all(0.5 < median(ratios[word]) < 1.5 for word in ("shared", "fold", "resize"))
+
+
+def test_networks_start_at_the_first_chosen_resolution():
+    space = DefaultSpace(Task((224, 168, 3), 5), Limits(choices=Choices(resolution=(96, 64))))
+    assert {str(network.layers[0]) for network in space.starting_networks()} == {"resize(96,72)"}
 
 
 def test_metabuilder_has_the_actions_of_table_1():

@@ -53,7 +53,7 @@ def test_other_spellings_mean_the_same(typed):
         ("conv(3.5)", "whole number"),
         ("conv(8,size=3)", "conv takes filters, k"),
         ("conv(8,k=3,k=5)", "twice"),
-        ("conv(8,act=gelu)", "one of relu"),
+        ("conv(8,act=swirl)", "one of relu"),
         ("maxpool(2,stride=0)", "stride must"),
         ("dropout(1)", "from 0 to 0.99"),
         ("bn(3)", "no arguments"),
