@@ -85,11 +85,22 @@ def _report(_: Launch, arguments: Arguments) -> None:
 
 def _predict(_: Launch, arguments: Arguments) -> None:
     from hpcnas.model import load
-    from hpcnas.model.predictions_csv import print_predictions
+    from hpcnas.model.predictions_csv import print_predictions, print_probabilities
 
     import_user_code(arguments)
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # ends quietly under `| head`
-    print_predictions(load(arguments["folder"]).predict_files(arguments["images"]))
+    model = load(arguments["folder"])
+    if arguments.get("probabilities"):
+        print_probabilities(model.file_probabilities(arguments["images"]), model.class_names)
+    else:
+        print_predictions(model.predict_files(arguments["images"]))
+
+
+def _evaluate(_: Launch, arguments: Arguments) -> None:
+    from hpcnas.workflow.evaluating import evaluate
+
+    import_user_code({"blocks": arguments.get("blocks", [])})
+    print(evaluate(arguments["folder"], arguments["data"], arguments.get("out", Path("evaluation"))))
 
 
 def _export(_: Launch, arguments: Arguments) -> None:
@@ -102,7 +113,7 @@ def _export(_: Launch, arguments: Arguments) -> None:
 
 _ARCHITECTURE = {"architecture": {"metavar": "ARCH", "help": "as in 'conv(32,k=3) maxpool(2) dense(128)'"}}
 _FOLDER = {"folder": {"metavar": "DIR", "type": Path, "help": "a run's folder"}}
-_MODEL = {"folder": {"metavar": "DIR", "type": Path, "help": "a run's folder, or its best/"}}
+_MODEL = {"folder": {"metavar": "DIR", "type": Path, "help": "a run's folder, or its best/ or ensemble/"}}
 
 COMMANDS = {
     "search": Command(
@@ -157,7 +168,25 @@ COMMANDS = {
     "predict": Command(
         "classify images, and print a CSV of file, label and confidence",
         _predict,
-        _MODEL | {"images": {"metavar": "IMAGES", "nargs": "+", "help": "image files, or folders of them"}},
+        _MODEL
+        | {
+            "images": {"metavar": "IMAGES", "nargs": "+", "help": "image files, or folders of them"},
+            "--probabilities": {"action": "store_true", "help": "add a column p_CLASS for each class"},
+        },
+        ("blocks",),
+    ),
+    "evaluate": Command(
+        "score a saved model on labelled images, with intervals",
+        _evaluate,
+        _MODEL
+        | {
+            "data": {"metavar": "DATA", "help": "a data set's name or path; its test split, if it has one"},
+            "--out": {
+                "metavar": "FOLDER",
+                "type": Path,
+                "help": "for the two CSV files (default evaluation)",
+            },
+        },
         ("blocks",),
     ),
     "export": Command(

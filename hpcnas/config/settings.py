@@ -15,6 +15,7 @@ from hpcnas.config.values import (
     Count,
     Epochs,
     ImageSize,
+    Latency,
     Seconds,
     Seed,
     UserPath,
@@ -22,6 +23,7 @@ from hpcnas.config.values import (
 )
 from hpcnas.errors import InputError
 from hpcnas.spaces import SPACES, Choices
+from hpcnas.spaces.space import ParetoCost
 from hpcnas.strategies import STRATEGIES
 from hpcnas.training.metric_names import Metric
 from hpcnas.training.recipes import RECIPES, Recipe
@@ -124,12 +126,14 @@ class SearchSettings(_Group):
     max_params: Count | None = _setting("limit on a candidate's parameters")
     max_flops: Count | None = _setting("limit on a candidate's FLOPs for one image")
     max_layers: Count | None = _setting("limit on a candidate's layers, the output layer included")
+    max_latency: Latency | None = _setting("limit on the time for one image on one CPU core, as in 2ms")
     choices: ChoiceLists = _setting(
         f"the default space's values for one of {', '.join(Choices._fields)}, as in shift=0,2", {}
     )
     pareto: bool = _setting(
         "search the whole front of accuracy against size, and train networks along it", False
     )
+    pareto_cost: ParetoCost | None = _setting("the size that --pareto weighs, by default params")
     baseline: BaselineText | None = _setting(
         "a network to train beside the finalists, or none; by default a built-in one, if devices are spare"
     )

@@ -22,6 +22,15 @@ def _seconds(value: Any) -> Any:
     return parse_duration(value) if isinstance(value, str) else value
 
 
+def _latency(value: Any) -> Any:
+    """Reads 2ms, 0.5 ms, 300us and 1s. Python and config files may also give seconds as a number."""
+    if not isinstance(value, str):
+        return value
+    if not (match := re.fullmatch(r"(\d+\.?\d*|\.\d+) *([mu\u00b5\u03bc]?)s", value.strip().lower())):
+        raise ValueError(f"{value!r} is not a time with a unit, such as 2ms or 300us")
+    return float(match[1]) / {"": 1, "m": 1e3}.get(match[2], 1e6)
+
+
 def _count(value: Any) -> Any:
     """Reads 100000, 100,000, 100k, 1.5M and 1e5."""
     if isinstance(value, bool):
@@ -78,6 +87,7 @@ def _backbones(value: Any) -> Any:
 
 Count = Annotated[int, BeforeValidator(_count), Field(gt=0)]
 Seconds = Annotated[float, BeforeValidator(_seconds), Field(gt=0)]
+Latency = Annotated[float, BeforeValidator(_latency), Field(gt=0)]
 Epochs = Annotated[float, Field(gt=0, le=1e6)]
 Seed = Annotated[int, Field(ge=0, lt=2**31)]
 UserPath = Annotated[str, AfterValidator(os.path.expanduser)]

@@ -4,7 +4,7 @@ from typing import Literal
 
 import numpy as np
 
-from hpcnas.training.inference import softmax
+from hpcnas.training.metrics import softmax
 
 Judgement = Literal["tolerated", "harmful", "undecided"]
 

@@ -25,11 +25,13 @@ from hpcnas.runs.events import Budget, Searched, WarmStart
 from hpcnas.runs.history import History
 from hpcnas.runs.info import read_info
 from hpcnas.runs.run import LiveRun
-from hpcnas.spaces import Limits, Space
+from hpcnas.spaces import Space
 from hpcnas.training.job import CandidateJob, FullJob
+from hpcnas.workflow.evidence import prepare_evidence
 from hpcnas.workflow.final_round import train_finalists
 from hpcnas.workflow.finalists import FinalistChooser
 from hpcnas.workflow.judging import judge_with_fittest, judgements
+from hpcnas.workflow.limits import limits_for
 from hpcnas.workflow.loading import recipe_for
 from hpcnas.workflow.opening import OpenRun, open_run, task_of
 from hpcnas.workflow.probing import probe
@@ -50,7 +52,7 @@ def pose_problem(settings: Settings, data: Dataset) -> tuple[Problem, Architectu
         len(data.folds(recipe.folds)[0][0] if recipe.folds > 1 else data.train),
         recipe,
         space_type,
-        Limits(settings.max_params, settings.max_flops, settings.max_layers),
+        limits_for(settings, data, recipe, space_type),
         settings.choices,
         pareto=settings.pareto,
         has_named_baseline=bool(settings.named_baseline),
@@ -166,5 +168,6 @@ def _final_round(
         doubts_all=bool(plan.search_until_s) and problem.stops_early,
     )
     job = FullJob("", replace(recipe, folds=1), recipe.steps(plan.final_epochs, len(opened.data.train)))
+    prepare_evidence(opened, problem.limits)
     train_finalists(opened.coordinator, job, ends_s, chooser, POLICY)
     conclude(opened, problem.limits, saves_front=settings.pareto)

@@ -19,7 +19,7 @@ from hpcnas.architecture.blocks import Block, Conv, Dense, Resize, gene
 from hpcnas.data import Preprocessing
 from hpcnas.data.scaling import Scaling
 from hpcnas.errors import InputError
-from hpcnas.model.onnx_export import to_onnx
+from hpcnas.model.onnx_export import onnx_model
 from hpcnas.runs.model_card import ModelCard
 from hpcnas.training.backend import detect
 from hpcnas.training.cpu.graph import GraphNetwork
@@ -163,7 +163,7 @@ def check_computation(block):
 
     scaling = Scaling((128.0,) * 2, (64.0,) * 2)
     card = ModelCard(str(subject.architecture), ["a", "b", "c"], Preprocessing(*TASK.shape), scaling)
-    exported = to_onnx(card, subject.variables, subject.weights)
+    exported = onnx_model(card, subject.weights)
     onnx.checker.check_model(exported, full_check=True)
     session = onnxruntime.InferenceSession(exported.SerializeToString())
     assert_close(session.run(["logits"], {"images": PIXELS}), [logits])
