@@ -6,7 +6,7 @@ from pathlib import Path
 
 from hpcnas.errors import InputError
 from hpcnas.runs.ownership import write_unless_users
-from hpcnas.runs.run import LiveRun, Run
+from hpcnas.runs.run import IMAGES_PAGE, LiveRun, Run
 
 _COMPARISON = Path("comparison")
 _PAGE = "report.html"
@@ -23,6 +23,8 @@ def write_report(folders: Sequence[Path], out: Path | None = None) -> Path:
     if is_a_run and (len(runs) > 1 or not out.samefile(runs[0].path)):
         raise InputError(f"{out} holds a run, whose own report would be overwritten: choose another --out")
     files = report_files(runs[0]) if len(runs) == 1 else comparison_files(runs)
+    if len(runs) == 1 and not is_a_run and (images := runs[0].path / IMAGES_PAGE).is_file():
+        files[IMAGES_PAGE] = images.read_bytes()  # only a job has the data that it is made from
     if is_a_run:
         with suppress(OSError):  # writing will fail too, and say why
             runs[0].recognise_own_files()

@@ -7,8 +7,10 @@ from typing import Any, NamedTuple
 from hpcnas.csv_text import to_csv
 from hpcnas.durations import format_duration
 from hpcnas.report import facts
-from hpcnas.report.comparison_figures import Groups, draw_progress, draw_test_scores, score_of
+from hpcnas.report.comparison_figures import Groups, draw_progress, draw_test_scores, score_of, seeds_scores
+from hpcnas.report.differences import difference
 from hpcnas.report.page import Drawings, page_files
+from hpcnas.report.table import Column, Estimate, Table
 from hpcnas.runs import tables
 from hpcnas.runs.info import Hardware
 from hpcnas.runs.run import Run
@@ -48,10 +50,12 @@ def comparison_files(runs: list[Run]) -> dict[str, bytes]:
     if any(score_of(run, metric) is not None for run in runs):
         drawings["test-accuracy"] = partial(draw_test_scores, groups, metric)
     summaries = [_summary(label, members, metric) for label, members in groups.items()]
+    summaries.sort(key=lambda summary: -summary.test.mean if summary.test else 1)
     return {"combined.csv": to_csv(_rows(groups), _COLUMNS)} | page_files(
         "comparison.html",
         drawings,
-        groups=sorted(summaries, key=lambda summary: -summary.test.mean if summary.test else 1),
+        {"groups": _groups_table(summaries, metric), "differences": _differences_table(summaries)},
+        groups=summaries,
         runs=runs,
         measure=TITLES[metric],
         machines=_machines(runs),
@@ -95,8 +99,46 @@ def _summary(label: str, runs: list[Run], metric: Metric) -> _Group:
         fitnesses = [trial.score for trial in run.history.first_rung()]
         best = max(fitnesses, default=None)
         members.append(_Member(run, len(fitnesses), best, winner_of(run.history), score_of(run, metric)))
-    scores, best_fitnesses = [member.score for member in members], [member.fitness for member in members]
-    return _Group(label, members, facts.spread(scores), facts.spread(best_fitnesses))
+    scores = [score for run in runs for score in seeds_scores(run, metric)]
+    return _Group(label, members, facts.spread(scores), facts.spread([member.fitness for member in members]))
+
+
+def _groups_table(groups: list[_Group], metric: Metric) -> Table:
+    rows = (
+        (one.test._asdict() if one.test else {})
+        | {"group": one.label, "runs": len(one.members), "scores": one.test.runs if one.test else 0}
+        | {"fitness": one.fitness and one.fitness.mean}
+        for one in groups
+    )
+    shares = {
+        "mean": f"Mean test {TITLES[metric]}",
+        "std": "Standard deviation",
+        "low": "Lowest",
+        "high": "Highest",
+    }
+    shares["fitness"] = "Best candidate's fitness"
+    columns = [
+        Column("group", "Group"),
+        Column("runs", "Runs", "count"),
+        Column("scores", "Test scores", "count"),
+    ]
+    return Table.of([*columns, *(Column(key, title, "percent") for key, title in shares.items())], rows)
+
+
+def _differences_table(best_first: list[_Group]) -> Table:
+    """Compares the best group with each of the others."""
+    tested = [(one.label, one.test) for one in best_first if one.test]
+    rows = []
+    for label, test in tested[1:]:
+        *shares, conclusion = difference(tested[0][1], test)
+        lead = Estimate(*(share and 100 * share for share in shares), layout="{:+.2f}")  # type: ignore[misc]
+        rows.append({"group": tested[0][0], "against": label, "lead_points": lead, "conclusion": conclusion})
+    columns = [Column("group", "Group"), Column("against", "Against")]
+    columns += [
+        Column("lead_points", "Lead in points (95% interval)", "estimate"),
+        Column("conclusion", "Conclusion"),
+    ]
+    return Table.of(columns, rows)
 
 
 def _machines(runs: list[Run]) -> list[tuple[Hardware, dict[str, str]]]:

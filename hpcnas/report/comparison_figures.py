@@ -9,7 +9,7 @@ from matplotlib.ticker import MaxNLocator
 
 from hpcnas.report import facts, style
 from hpcnas.runs.run import Run
-from hpcnas.runs.tables import winner_of
+from hpcnas.runs.tables import summary_rows, winner_of
 from hpcnas.training.metric_names import TITLES, Metric
 
 Groups = dict[str, list[Run]]
@@ -21,6 +21,13 @@ def score_of(run: Run, metric: Metric) -> float | None:
     if not winner:
         return None
     return winner.test_accuracy if metric == "accuracy" else winner.test_fitness
+
+
+def seeds_scores(run: Run, metric: Metric) -> list[float]:
+    """Returns a test score for each independent repeat in a run: a search's winner, or each trained seed."""
+    trained = [row for row in summary_rows(run.history) if row.role == "trained"]
+    scores = [row.test_accuracy if metric == "accuracy" else row.test_fitness for row in trained]
+    return [score for score in scores or [score_of(run, metric)] if score is not None]
 
 
 def band(curves: list[tuple[np.ndarray, np.ndarray]]) -> tuple[np.ndarray, np.ndarray]:
@@ -62,7 +69,7 @@ def draw_test_scores(groups: Groups, metric: Metric) -> Figure:
     figure = style.new_figure(0.7 + 0.36 * len(groups))
     axes = figure.subplots()
     for row, (runs, colour) in enumerate(zip(groups.values(), cycle(style.SERIES))):
-        if scores := [score for run in runs if (score := score_of(run, metric)) is not None]:
+        if scores := [score for run in runs for score in seeds_scores(run, metric)]:
             # Spread a little, so that equal scores do not hide each other.
             rows = row + np.linspace(-0.25, 0.25, len(scores) + 2)[1:-1]
             axes.plot(scores, rows, "o", color=colour, alpha=0.75, markersize=5, markeredgewidth=0)

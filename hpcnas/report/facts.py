@@ -4,6 +4,7 @@ import math
 import statistics
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -19,7 +20,7 @@ class Spread(NamedTuple):
     high: float
 
 
-def spread(values: list[float | None]) -> Spread | None:
+def spread(values: Sequence[float | None]) -> Spread | None:
     known = [value for value in values if value is not None]
     if not known:
         return None
@@ -51,20 +52,34 @@ class ClassScore(NamedTuple):
     name: str
     images: int
     recall: float
-    mistakes: list[tuple[str, int]]  # the classes that it is most often taken for, and how often
 
 
 def class_scores(confusion: Sequence[tuple[int, int, int]], names: Sequence[str]) -> list[ClassScore]:
-    """Returns a row for each class among the test images, the weakest first."""
-    answers: dict[int, Counter[int]] = defaultdict(Counter)
+    """Returns a row for each class among the test images."""
+    images, right = Counter[int](), Counter[int]()
     for label, answer, count in confusion:
-        answers[label][answer] = count
-    rows = []
-    for label, given in answers.items():
-        images, right = given.total(), given.pop(label, 0)
-        mistakes = [(names[answer], count) for answer, count in given.most_common(2)]
-        rows.append(ClassScore(label, names[label], images, right / images, mistakes))
-    return sorted(rows, key=lambda row: (row.recall, row.number))
+        images[label] += count
+        right[label] += count * (label == answer)
+    return [ClassScore(label, names[label], images[label], right[label] / images[label]) for label in images]
+
+
+def device_hours(history: History) -> dict[str, float]:
+    """Returns the hours for which the run held devices, busy or not, by the devices' model."""
+    bounds = [0, *(job.at_s for job in history.jobs[1:]), history.elapsed_s]
+    hours: dict[str, float] = defaultdict(float)
+    for job, (start, end) in zip(history.jobs, pairwise(bounds), strict=False):
+        for model, count in job.devices.items():
+            hours[model] += count * (end - start) / 3600
+    return hours
+
+
+def words_of(architecture: str) -> list[str]:
+    """Splits an architecture's text into its layers and settings, without having to know their blocks."""
+    words, depth = list[str](), 0
+    for piece in architecture.split():
+        words += [f"{words.pop()} {piece}" if depth else piece]
+        depth += piece.count("(") - piece.count(")")
+    return words
 
 
 class Failure(NamedTuple):

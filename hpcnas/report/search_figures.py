@@ -1,5 +1,7 @@
 """Figures of the candidates. They show only fitness: a full training's accuracy is not on the same scale."""
 
+import math
+
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -10,6 +12,8 @@ from hpcnas.report import style
 from hpcnas.report.facts import best_so_far
 from hpcnas.runs.events import Trial
 from hpcnas.runs.history import History
+from hpcnas.runs.run import Run
+from hpcnas.runs.tables import compared_for_front
 
 _CROWD = 2000  # above this, points are smaller, and a PDF holds them as one image
 
@@ -28,25 +32,29 @@ def draw_progress(history: History) -> Figure:
     return figure
 
 
-def draw_pareto(candidates: list[Trial], front: list[Trial], winner: Trial | None) -> Figure:
-    figure = style.new_figure(2.8)
+def draw_pareto(run: Run, front: list[Trial], winner: Trial | None) -> Figure:
+    """Draws the candidates against the size that the run's front weighs, as far as that is known."""
+    is_timed = run.pareto_cost == "latency" and bool(run.history.findings.latencies_s)
+    label = "Parameters" if run.pareto_cost == "params" else "Latency" if is_timed else "FLOPs"
+
+    def points(trials: list[Trial]) -> tuple[list[float], list[float]]:
+        known = [trial for trial in trials if run.size_of(trial) < math.inf]
+        return [run.size_of(trial) for trial in known], [trial.score for trial in known]
+
+    figure, candidates = style.new_figure(2.8), compared_for_front(run.history, run.info.settings["pareto"])
     axes = figure.subplots()
-    _candidates(axes, *_points(candidates))
-    axes.step(*_points(front), "o-", where="post", color=style.BLUE, label="Pareto front")
+    _candidates(axes, *points(candidates))
+    axes.step(*points(front), "o-", where="post", color=style.BLUE, label="Pareto front")
     if origin := [trial for trial in candidates if winner and trial.architecture == winner.architecture]:
         ring = {"markersize": 9, "markerfacecolor": "none", "markeredgewidth": 1.3}
-        axes.plot(*_points(origin), "o", color=style.RED, label="The winner, as a candidate", **ring)  # type: ignore[arg-type]
-    axes.set(xscale="log", xlabel="Parameters")
+        axes.plot(*points(origin), "o", color=style.RED, label="The winner, as a candidate", **ring)  # type: ignore[arg-type]
+    axes.set(xscale="log", xlabel=label)
     low, high = axes.get_xlim()
     axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if high / low < 2000 else (1,)))
-    axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+    axes.xaxis.set_major_formatter(EngFormatter("s") if is_timed else EngFormatter(sep=""))
     axes.xaxis.set_minor_formatter(NullFormatter())
     style.legend_above(figure, axes)
     return figure
-
-
-def _points(trials: list[Trial]) -> tuple[list[int], list[float]]:
-    return [trial.params for trial in trials], [trial.score for trial in trials]
 
 
 def _candidates(axes: Axes, x: ArrayLike, fitness: ArrayLike) -> None:

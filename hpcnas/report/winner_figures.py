@@ -55,7 +55,7 @@ def draw_confusion(cells: Sequence[tuple[int, int, int]], names: Sequence[str]) 
     axes.grid(False)
     axes.spines[:].set_visible(True)
     if len(names) <= _MOST_NAMES:
-        ticks = [_tick(number, name) for number, name in enumerate(names)]
+        ticks = [class_label(number, name) for number, name in enumerate(names)]
         axes.set_xticks(range(side), ticks, rotation=45, ha="right", rotation_mode="anchor")
         axes.set_yticks(range(side), ticks)
     if len(names) <= _MOST_COUNTS:
@@ -67,11 +67,11 @@ def draw_confusion(cells: Sequence[tuple[int, int, int]], names: Sequence[str]) 
     return figure
 
 
-def _tick(number: int, name: str) -> str:
-    """Returns a class's label on an axis: its shortened name, or its number if the font cannot draw that."""
+def class_label(number: int, name: str, longest: int = _LONGEST_NAME) -> str:
+    """Returns a class's label in a figure: its shortened name, or its number if the font cannot draw that."""
     name = printable(name)
     font = font_manager.get_font(font_manager.findfont(font_manager.FontProperties()))
     if not all(font.get_char_index(ord(letter)) for letter in name):
         return f"class {number}"
-    half = _LONGEST_NAME // 2
-    return name if len(name) <= _LONGEST_NAME else f"{name[:half]}…{name[1 - half :]}"
+    half = longest // 2
+    return name if len(name) <= longest else f"{name[:half]}…{name[1 - half :]}"

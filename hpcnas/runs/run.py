@@ -24,13 +24,19 @@ FOLDERS = ("best", "ensemble", "figures", "front", "tables", "weights")  # that 
 TEST_PREDICTIONS, TEST_METRICS, IMAGES_PAGE = "test-predictions.csv", "test-metrics.csv", "images.html"
 _JOURNAL = "journal.jsonl"
 _FIGURES = ("progress", "pareto", "architecture", "learning-curve", "confusion", "timeline")
+_LATER_FIGURES = ("roc", "precision-recall", "reliability")
 _FORMAT_1_FILES = (
     *("trials.csv", "summary.csv", "pareto.csv", "report.html"),
     *(f"figures/{figure}.{kind}" for figure in _FIGURES for kind in ("png", "pdf")),
     *(f"best/{name}" for name in (saved_model.CARD, saved_model.WEIGHTS)),
 )
-_FILES = (*_FORMAT_1_FILES, "splits.csv", f"best/{saved_model.TRAINED_ON}")
-_EVIDENCE = (TEST_PREDICTIONS, TEST_METRICS, IMAGES_PAGE, f"{saved_model.ENSEMBLE}/{saved_model.CARD}")
+_FILES = (
+    *(*_FORMAT_1_FILES, "splits.csv", f"best/{saved_model.TRAINED_ON}"),
+    *(f"figures/{figure}.{kind}" for figure in _LATER_FIGURES for kind in ("png", "pdf")),
+    *(f"ensemble/{name}" for name in (saved_model.CARD, saved_model.WEIGHTS, saved_model.TRAINED_ON)),
+)
+# Nothing tells these from the user's, so in a folder with no manifest they are never overwritten.
+_EVIDENCE = (TEST_PREDICTIONS, TEST_METRICS, IMAGES_PAGE, "methods.txt")
 
 
 class Run:

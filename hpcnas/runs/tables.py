@@ -114,12 +114,16 @@ def pareto_front(
     The size is by default the parameters. All are taken after their shortest training, or their `longest`.
     """
     size = size or attrgetter("params")
-    trials = history.first_rung()
-    if longest:
-        by_rung = sorted(history.succeeded("search"), key=attrgetter("rung"))
-        trials = [*{trial.architecture: trial for trial in by_rung}.values()]
     front: list[Trial] = []
-    for trial in sorted(trials, key=lambda trial: (size(trial), -trial.score)):
+    for trial in sorted(compared_for_front(history, longest), key=lambda trial: (size(trial), -trial.score)):
         if not front or trial.score > front[-1].score:
             front.append(trial)
     return front
+
+
+def compared_for_front(history: History, longest: bool) -> list[Trial]:
+    """Returns each candidate after its shortest training, or after its `longest`."""
+    if not longest:
+        return history.first_rung()
+    by_rung = sorted(history.succeeded("search"), key=attrgetter("rung"))
+    return [*{trial.architecture: trial for trial in by_rung}.values()]

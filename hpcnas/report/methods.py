@@ -1,0 +1,181 @@
+"""Says how a run was made: as a paragraph for a paper's methods, and as the command that repeats it."""
+
+import shlex
+from collections.abc import Iterator
+from typing import Any
+
+from hpcnas.architecture import parse
+from hpcnas.architecture.learning import LEARNING_GENES
+from hpcnas.config.settings import SEARCH_SETTINGS, TABLE_FLAGS, TRAIN_SETTINGS, Settings, flag
+from hpcnas.durations import format_duration
+from hpcnas.report import facts
+from hpcnas.runs.events import Trial
+from hpcnas.runs.info import RunInfo
+from hpcnas.runs.run import Run
+from hpcnas.training.metric_names import TITLES
+from hpcnas.training.recipes import RECIPES
+
+_OPTIMISERS = {
+    "muon": "Muon (and Adam for the output layer, biases, scales and any pretrained weights)",
+    "adam": "Adam",
+    "rmsprop": "RMSprop",
+}
+
+
+def paragraph(run: Run, winner: Trial, has_intervals: bool) -> str:
+    """Returns the methods of a run that has a trained model."""
+    parts = _data(run), _search(run), _training(run, winner), _testing(run, has_intervals), _machines(run)
+    return " ".join(sentence for part in parts for sentence in part)
+
+
+def command(info: RunInfo) -> str:
+    """Returns the shell command with every setting that is not the default. It names no --out."""
+    settings = info.settings
+    defaults = Settings(preset=settings.get("preset")).with_preset().model_dump(mode="json") | {
+        "preset": None
+    }
+    words = ["python", "-m", "hpcnas", info.command]
+    if info.command == "train":
+        words.append(settings.get("model") or settings["architecture"])
+    for name in SEARCH_SETTINGS if info.command == "search" else TRAIN_SETTINGS:
+        value = settings.get(name)
+        if value is not None and (value != defaults[name] or name == "data"):
+            words += _flag_words(name, value)
+    return shlex.join(words)
+
+
+def _flag_words(name: str, value: Any) -> list[str]:
+    if name in TABLE_FLAGS:
+        texts = (",".join(map(str, own)) if isinstance(own, list) else own for own in value.values())
+        return [
+            word for key, text in zip(value, texts, strict=True) for word in (flag(name), f"{key}={text}")
+        ]
+    if name == "image_size":
+        value = "x".join(map(str, value))
+    elif name in ("time", "hang_time"):
+        value = f"{round(value, 3):.10g}s"
+    elif name == "max_latency":
+        value = f"{1000 * value:.6g}ms"
+    if isinstance(value, bool | list):
+        return [flag(name), *(() if isinstance(value, bool) else value)]
+    return [f"{flag(name)}={value}"] if str(value).startswith("-") else [flag(name), str(value)]
+
+
+def _data(run: Run) -> Iterator[str]:
+    data = run.info.data
+    height, width, channels = data.shape
+    yield (
+        f"The data ({data.name}; {len(data.class_names):,} classes) comprised {data.train:,} training, "
+        f"{data.val:,} validation and {data.test:,} test images, of {height} by {width} pixels and "
+        f"{_counted(channels, 'channel')}."
+    )
+
+
+def _search(run: Run) -> Iterator[str]:
+    settings, history = run.info.settings, run.history
+    tool = f"hpcnas {run.info.versions.get('hpcnas', '')}".strip()
+    if run.info.command == "train":
+        what = "fine-tuned from a saved model" if settings.get("model") else "trained from scratch"
+        yield f"A given network was {what} with {tool}, with {_counted(settings['seeds'], 'seed')}."
+        return
+    limits = {"max_params": "parameters", "max_flops": "FLOPs for an image", "max_layers": "layers"}
+    within = [f"{settings[name]:,} {unit}" for name, unit in limits.items() if settings.get(name)]
+    if seconds := settings.get("max_latency"):
+        within.append(f"{1000 * seconds:g} ms for an image on one CPU core")
+    yield (
+        f"The architecture was found by neural architecture search with {tool}, using its "
+        f"{settings['strategy']} strategy in its {settings['space']} search space"
+        f"{f', limited to {_listed(within)}' if within else ''}."
+    )
+    if first := history.first_rung():
+        longer = {trial.architecture for trial in history.succeeded("search") if trial.rung}
+        halving = f", of which successive halving trained {len(longer):,} for longer" if longer else ""
+        yield (
+            f"It ranked {_counted(len(first), 'candidate')} by validation {TITLES[run.info.metric]} "
+            f"after a short training{halving}."
+        )
+    if (finals := len(history.succeeded("final"))) > 1:
+        yield f"The model was chosen from {finals:,} full trainings, on the validation images."
+
+
+def _training(run: Run, winner: Trial) -> Iterator[str]:
+    # The layers may be the user's own blocks, which the report command need not have imported.
+    learning = [
+        word for word in facts.words_of(winner.architecture) if word.partition("(")[0] in LEARNING_GENES
+    ]
+    recipe = RECIPES[run.info.settings["recipe"]].overridden(parse(" ".join(learning)).learning)
+    yield f"The model has {winner.params:,} parameters and takes {winner.flops:,} FLOPs for an image."
+    for source in run.info.pretrained:
+        if source.name == winner.pretrained:
+            revision = f", revision {source.revision[:12]}" if source.revision else ""
+            yield f"It starts from pretrained weights ({source.name}{revision})."
+    if winner.role == "start":
+        yield "Fine-tuning made it worse, so it keeps the weights that it began with."
+        return
+    if winner.pretrained:  # its head may have been fitted in another way than the recipe says
+        return
+    loss = "cross-entropy" if run.info.metric == "accuracy" else "class-weighted cross-entropy"
+    loss += f" with label smoothing of {recipe.smoothing:g}" if recipe.smoothing else ""
+    rate = "a linear warm-up and decay around a peak learning rate" if recipe.decay else "a learning rate"
+    settings = [f"batches of {winner.batch or recipe.batch}", f"{rate} of {recipe.lr:g}"]
+    settings += [f"a weight decay of {recipe.wd:g}"] * bool(recipe.wd)
+    yield (
+        f"It was trained for {winner.epochs:.3g} epochs to minimise {loss}, "
+        f"by {_OPTIMISERS[recipe.optimiser]}, with {_listed(settings)}."
+    )
+    augmentations = {
+        "random horizontal flips": recipe.flip,
+        f"translations of up to {_counted(recipe.shift, 'pixel')}": recipe.shift,
+        f"rotations of up to {recipe.warp:g} radians with scaling and shear": recipe.warp,
+        f"cutout of {recipe.cutout} pixels": recipe.cutout,
+    }
+    if used := [text for text, amount in augmentations.items() if amount]:
+        yield f"Training images were augmented by {_listed(used)}."
+    if recipe.tta == 2:
+        yield "Each prediction averages the logits of an image and of its horizontal flip."
+
+
+def _testing(run: Run, has_intervals: bool) -> Iterator[str]:
+    findings = run.history.findings
+    if findings.temperature:
+        yield (
+            "Probabilities were calibrated on the validation images by temperature scaling "
+            f"(T = {findings.temperature:.2f})."
+        )
+    if findings.ensemble and (members := len(findings.ensemble.members)) > 1:
+        yield (
+            f"An ensemble of {members} networks, whose logits are averaged, was chosen by greedy "
+            "selection on validation log loss."
+        )
+    yield "The test images guided no choice."
+    if has_intervals:
+        units = "groups of related test images" if findings.grouped else "test images"
+        yield f"The 95% intervals are from 1,000 bootstrap resamples of the {units}."
+    if findings.paired_test:
+        yield "The model was compared with a baseline by a paired permutation test on the same test images."
+    if findings.latencies_s:
+        yield (
+            "Latency is the median time for one image in ONNX Runtime, on one core"
+            f"{f' ({findings.latency_cpu})' if findings.latency_cpu else ''}."
+        )
+
+
+def _machines(run: Run) -> Iterator[str]:
+    if hours := facts.device_hours(run.history):
+        used = _listed([f"{amount:.3g} hours of {model}" for model, amount in hours.items()])
+        versions = run.info.versions
+        libraries = [
+            f"{title} {versions[title.lower()]}" for title in ("JAX", "Flax") if title.lower() in versions
+        ]
+        yield (
+            f"The run took {format_duration(run.history.elapsed_s)} of wall-clock time and {used}"
+            f"{f', with {_listed(libraries)}' if libraries else ''}."
+        )
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def _listed(items: list[str]) -> str:
+    return " and ".join(filter(None, [", ".join(items[:-1]), items[-1]]))
