@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
-CUDA ?= cuda
 GPUS := $(shell nvidia-smi --list-gpus 2> /dev/null | grep -c '^GPU')
+CUDA ?= $(if $(filter 0,$(GPUS)),cuda,$(shell $(PYTHON) -m hpcnas.cluster.nvidia))
 CORES = $(shell $(PYTHON) -c "import os; print(min(len(os.sched_getaffinity(0)), 7))")
 # Rank 0 sleeps, so there is a worker for each GPU or, without any, for each core up to seven.
 RANKS ?= $(shell expr 1 + $(if $(filter 0,$(GPUS)),$(CORES),$(GPUS)))

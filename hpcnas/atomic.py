@@ -16,7 +16,8 @@ def write_atomically(path: Path, content: bytes) -> None:
 def staged(path: Path, content: bytes) -> Iterator[Path]:
     """Writes the content to a hidden file beside `path`, which is removed unless the caller renames it."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
+    # A random name, since processes on two nodes can have one id.
+    partial = path.with_name(f".{path.name}.{int.from_bytes(os.urandom(4))}.partial")
     try:
         with partial.open("wb") as file:
             file.write(content)

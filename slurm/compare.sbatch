@@ -9,6 +9,7 @@
 #SBATCH --gres=gpu:1
 #SBATCH --ntasks=2
 #SBATCH --cpus-per-task=4
+#SBATCH --mem-per-cpu=2G
 # A warning before the time limit; hpcnas stops on it, and the requeued job continues the run.
 #SBATCH --signal=USR1@30
 #SBATCH --requeue
@@ -17,5 +18,5 @@
 strategies=(guided evolution random)
 count=${#strategies[@]}
 
-source slurm/site.sh
+source slurm/site.sh || exit
 run_hpcnas --strategy "${strategies[SLURM_ARRAY_TASK_ID % count]}" --seed $((SLURM_ARRAY_TASK_ID / count)) "$@"

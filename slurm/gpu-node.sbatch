@@ -9,10 +9,11 @@
 #SBATCH --ntasks=5
 # Cores compile the next candidates while the GPU trains.
 #SBATCH --cpus-per-task=4
+#SBATCH --mem-per-cpu=2G
 # A warning before the time limit; hpcnas stops on it, and the requeued job continues the run.
 #SBATCH --signal=USR1@30
 #SBATCH --requeue
 #SBATCH --open-mode=append
 
-source slurm/site.sh
+source slurm/site.sh || exit
 run_hpcnas --device gpu "$@"

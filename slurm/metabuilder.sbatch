@@ -14,11 +14,12 @@
 #SBATCH --job-name=metabuilder
 #SBATCH --ntasks=5
 #SBATCH --cpus-per-task=4
+#SBATCH --mem-per-cpu=2G
 #SBATCH --nodes=1
 #SBATCH --gpus-per-node=4
 #SBATCH --time=12:00:00
 set -euo pipefail
-source slurm/site.sh
+source slurm/site.sh || exit
 
 reproduce() {
     "$PYTHON" -m benchmarks.papers.metabuilder --data "${DATA:-cifar10}" --out "${OUT:-results/metabuilder-full}" \

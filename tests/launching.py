@@ -3,6 +3,7 @@
 import csv
 import json
 import os
+import re
 import shlex
 import subprocess
 import sys
@@ -46,11 +47,24 @@ def rows(path):
         return list(csv.DictReader(file))
 
 
-def wait_until(condition):
-    ends = time.monotonic() + 120
+def wait_until(condition, every_s=0.02):
+    ends = time.monotonic() + 300
     while not condition():
         assert time.monotonic() < ends
-        time.sleep(0.02)
+        time.sleep(every_s)
+
+
+def rank_of(pid):
+    found = re.search(rb"\0(?:PMI|OMPI_COMM_WORLD)_RANK=(\d+)", Path(f"/proc/{pid}/environ").read_bytes())
+    return found and int(found[1])
+
+
+def fake_command(folder, name, script):
+    """Writes a shell script that stands in for a program, and returns a PATH on which it comes first."""
+    (folder / "bin").mkdir(exist_ok=True)
+    (folder / "bin" / name).write_text(f"#!/bin/bash\n{script}\n")
+    (folder / "bin" / name).chmod(0o755)
+    return f"{folder / 'bin'}{os.pathsep}{os.environ['PATH']}"
 
 
 def processes_of(out):

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from hpcnas.cluster import signals
+from hpcnas.cluster import signals, slurm
 from hpcnas.cluster.launch import run_on_rank_zero
 from hpcnas.errors import UserError
 
@@ -29,9 +29,12 @@ def main() -> int:
             command.run(Launch(pool, launched), arguments)
         return 0
 
-    return _exit_status(
-        lambda: run_on_rank_zero(lambda pool: _exit_status(lambda: run_command(pool)), launched)
-    )
+    def lead(pool: Pool | None) -> int:
+        status = _exit_status(lambda: run_command(pool))
+        slurm.leave_status(status)
+        return status
+
+    return _exit_status(lambda: run_on_rank_zero(lead, launched))
 
 
 def _exit_status(work: Callable[[], int]) -> int:

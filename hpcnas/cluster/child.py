@@ -13,6 +13,8 @@ from ctypes import CDLL
 from multiprocessing.connection import Connection
 
 from hpcnas.architecture import blocks
+from hpcnas.cluster import nvidia
+from hpcnas.cluster.checks import check_node
 from hpcnas.cluster.devices import Placement
 from hpcnas.cluster.protocol import Alive, Finished, Order, Ready, Report, Retired, Setup
 from hpcnas.errors import InputError
@@ -27,6 +29,8 @@ def main(parent: Connection) -> None:
     setup: Setup
     placement: Placement
     setup, placement, slots = parent.recv()
+    if setup.locks_to_check:
+        parent.send(check_node(setup.locks_to_check, placement))
     if setup.device == "gpu" and placement.gpu is None:
         parent.send(Retired("--device gpu was given, but this job has no GPU on that node"))
         return
@@ -69,7 +73,8 @@ def _explain(error: Exception, placement: Placement) -> str:
     reason = traceback.format_exception_only(error)[0].strip()
     if placement.gpu is None or isinstance(error, OSError | InputError):
         return reason
-    return f"JAX cannot use its GPU. Install the 'cuda' extra, or pass --device cpu. ({reason})"
+    faults = "".join(f": {fault}" for fault in nvidia.installation_faults()[:1])
+    return f"JAX cannot use its GPU{faults}. To train without it, pass --device cpu. ({reason})"
 
 
 if __name__ == "__main__":

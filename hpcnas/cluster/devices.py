@@ -1,18 +1,23 @@
 """Shares a node's GPUs and cores among its workers."""
 
 import os
-import shutil
 import socket
-import subprocess
-from dataclasses import dataclass
-from pathlib import Path
-from typing import Literal
+from dataclasses import dataclass, replace
+from typing import Literal, NamedTuple
+
+from hpcnas.cluster import nvidia
 
 Device = Literal["auto", "cpu", "gpu"]
 
 _GPU_SLOTS = 4  # a candidate fills a fraction of a GPU, and the others train while one compiles
-_GPU_MEMORY = 0.85
-_NO_DEVICES_FOUND = 6  # nvidia-smi's exit status
+GPU_MEMORY = 0.85  # the share that a GPU's workers take; CUDA and the compiled programs need the rest
+
+
+class Allowed(NamedTuple):
+    """What a worker may use."""
+
+    cores: tuple[int, ...]
+    gpus: dict[str, str]  # as `identified_gpus` returns them
 
 
 @dataclass(frozen=True)
@@ -20,14 +25,14 @@ class Placement:
     host: str
     cores: tuple[int, ...]
     gpu: str | None = None  # an entry of CUDA_VISIBLE_DEVICES
+    gpu_name: str = ""  # that no other GPU of the node has
     sharers: int = 1  # workers on that GPU or, without one, on the node
-    gpus_on_node: int = 0
+    workers_on_node: int = 1
+    gpus_on_node: tuple[str, ...] = ()  # the UUIDs of those that any of its workers can see
 
     @property
     def name(self) -> str:
-        return (
-            f"{self.host}:gpu{self.gpu}" if self.gpu else f"{self.host}:cpu{self.cores[0]}+{len(self.cores)}"
-        )
+        return f"{self.host}:{self.gpu_name or f'cpu{self.cores[0]}+{len(self.cores)}'}"
 
     @property
     def slots(self) -> int:
@@ -47,7 +52,7 @@ class Placement:
         gpu = {"JAX_PLATFORMS": "cuda", "CUDA_DEVICE_ORDER": "PCI_BUS_ID", "CUDA_VISIBLE_DEVICES": self.gpu}
         if os.environ.keys() & {"XLA_CLIENT_MEM_FRACTION", "XLA_PYTHON_CLIENT_MEM_FRACTION"}:
             return gpu
-        return gpu | {"XLA_CLIENT_MEM_FRACTION": f"{_GPU_MEMORY / self.sharers:.3f}"}
+        return gpu | {"XLA_CLIENT_MEM_FRACTION": f"{GPU_MEMORY / self.sharers:.3f}"}
 
 
 def own_cores() -> tuple[int, ...]:
@@ -55,28 +60,47 @@ def own_cores() -> tuple[int, ...]:
 
 
 def visible_gpus(device: Device) -> list[str]:
-    """Lists the node's GPUs that this job may use."""
+    """Lists the node's GPUs that this process may use, as entries of CUDA_VISIBLE_DEVICES."""
     if device == "cpu" or (device == "auto" and os.environ.get("JAX_PLATFORMS") == "cpu"):
         return []
     if (listed := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
         return [gpu for gpu in map(str.strip, listed.split(",")) if gpu not in ("", "-1", "NoDevFiles")]
-    if not shutil.which("nvidia-smi"):
-        return []
-    query = subprocess.run(["nvidia-smi", "--query-gpu=index", "--format=csv,noheader"], capture_output=True)
-    if query.returncode and (query.returncode == _NO_DEVICES_FOUND or not Path("/dev/nvidiactl").exists()):
-        return []
-    # If the driver is broken, the trainer has to fail on it and say so, not take the CPU.
-    return query.stdout.decode().split() if query.returncode == 0 else ["0"]
+    cards = nvidia.query("index")
+    # If there are GPUs that cannot be used, the trainer has to fail on them and say so, not take the CPU.
+    return ["0"] if cards is None or nvidia.has_only_amd_gpus() else [index for (index,) in cards]
+
+
+def identified_gpus(device: Device) -> dict[str, str]:
+    """Maps each visible GPU to its UUID. Where Slurm binds GPUs to tasks, every task calls its own GPU 0."""
+    visible = visible_gpus(device)
+    uuids = dict(nvidia.query("index", "uuid") or []) if visible else {}
+    return {gpu: uuids.get(gpu, gpu) for gpu in visible}
 
 
 def place(index: int, cores_of_workers: list[tuple[int, ...]], gpus: list[str]) -> Placement:
-    """Returns the cores and GPU of the node's worker number `index`, given the cores that each may use."""
-    allowed = cores_of_workers[index]
-    rivals = [other for other, cores in enumerate(cores_of_workers) if cores == allowed]
+    """Returns the cores and GPU of worker number `index`, among workers that all see the same GPUs."""
+    return place_among(index, [Allowed(cores, {gpu: gpu for gpu in gpus}) for cores in cores_of_workers])
+
+
+def place_among(index: int, workers: list[Allowed]) -> Placement:
+    """Returns the cores and GPU of the node's worker number `index`, given what each of them may use."""
+    allowed, gpus = workers[index]
+    rivals = [other for other, worker in enumerate(workers) if worker.cores == allowed]
     turn, parts = rivals.index(index), min(len(rivals), len(allowed))
     turn %= parts
     cores = allowed[turn * len(allowed) // parts : (turn + 1) * len(allowed) // parts]
+    on_cpu = Placement(socket.gethostname(), cores, sharers=len(workers), workers_on_node=len(workers))
     if not gpus:
-        return Placement(socket.gethostname(), cores, sharers=len(cores_of_workers))
-    sharers = len(range(index % len(gpus), len(cores_of_workers), len(gpus)))
-    return Placement(socket.gethostname(), cores, gpus[index % len(gpus)], sharers, len(gpus))
+        return on_cpu
+    taken: list[str | None] = []
+    for worker in workers:  # each takes the least used GPU that it can see
+        taken.append(min(worker.gpus.values(), key=taken.count, default=None))
+    gpu = next(gpu for gpu, uuid in gpus.items() if uuid == taken[index])
+    all_see_the_same = all(worker.gpus == gpus for worker in workers)
+    return replace(
+        on_cpu,
+        gpu=gpu,
+        gpu_name=f"gpu{gpu}" if all_see_the_same or gpus[gpu] == gpu else gpus[gpu],
+        sharers=taken.count(taken[index]),
+        gpus_on_node=tuple({uuid: None for worker in workers for uuid in worker.gpus.values()}),
+    )

@@ -3,7 +3,7 @@
 import time
 from multiprocessing.connection import wait
 
-from hpcnas.cluster.devices import own_cores, place, visible_gpus
+from hpcnas.cluster.devices import Allowed, identified_gpus, own_cores, place_among
 from hpcnas.cluster.protocol import Order, Report, Setup
 from hpcnas.cluster.worker import Worker
 from hpcnas.planning.policy import Policy
@@ -30,14 +30,14 @@ class LocalPool:
         self._workers: dict[int, Worker] = {}
 
     def start(self, setup: Setup) -> list[int]:
-        cores, gpus = own_cores(), visible_gpus(setup.device)
+        cores, gpus = own_cores(), identified_gpus(setup.device)
         count = self._count or len(gpus) or min(len(cores), _MOST_CPU_WORKERS)
         if self._trainings:
             count = min(count, self._trainings * (1 if gpus else Policy.most_in_a_group))
         if self._one_core_each and not gpus:
             cores = cores[:count]
         for index in range(count):
-            self._workers[index + 1] = Worker(setup, place(index, [cores] * count, gpus))
+            self._workers[index + 1] = Worker(setup, place_among(index, [Allowed(cores, gpus)] * count))
         return list(self._workers)
 
     def send(self, rank: int, order: Order) -> None:

@@ -4,14 +4,16 @@ Every message is an `isend`, met by `improbe` and a short sleep: a blocking rece
 and `irecv` cuts long messages off.
 """
 
+import os
+import sys
 import time
 from multiprocessing.connection import wait
-from typing import Any
+from typing import Any, NoReturn
 
 from mpi4py import MPI
 
 from hpcnas.cluster import signals
-from hpcnas.cluster.devices import own_cores, place, visible_gpus
+from hpcnas.cluster.devices import Allowed, identified_gpus, own_cores, place_among
 from hpcnas.cluster.protocol import Order, Report, Setup, Signalled
 from hpcnas.cluster.worker import Worker
 
@@ -48,13 +50,20 @@ class _Post:
         self._ranks.Free()
 
 
-def _cores_of_node() -> dict[int, tuple[int, ...]]:
-    """Returns the cores that each worker on this node may use, by rank. Every rank must call it."""
+def abort(status: int) -> NoReturn:
+    """Ends all ranks at once."""
+    sys.stdout.flush()
+    WORLD.Abort(status)
+    os._exit(status)  # under srun, MPICH only asks for the step to be killed, and returns
+
+
+def _workers_of_node() -> MPI.Intracomm:
+    """Returns a communicator of this node's workers, or on rank 0 one of its own. Every rank must call it."""
     node = WORLD.Split_type(MPI.COMM_TYPE_SHARED)
-    assert isinstance(node, MPI.Intracomm)
-    found = node.allgather((WORLD.rank, own_cores()))
+    workers = node.Split(min(WORLD.rank, 1))
     node.Free()
-    return {rank: cores for rank, cores in found if rank}
+    assert isinstance(workers, MPI.Intracomm)
+    return workers
 
 
 class MpiPool:
@@ -64,7 +73,7 @@ class MpiPool:
         self._launched, self._post = launched, _Post()
         self._ranks = list(range(1, WORLD.size))
         self.lost_a_rank = False
-        _cores_of_node()
+        _workers_of_node().Free()
 
     def start(self, setup: Setup) -> list[int]:
         for rank in self._ranks:
@@ -99,7 +108,7 @@ class MpiPool:
 
 def serve() -> None:
     """Passes messages between rank 0 and this rank's Worker, until rank 0 ends the run."""
-    post, cores = _Post(), _cores_of_node()
+    post, neighbours = _Post(), _workers_of_node()
     worker: Worker | None = None
     passed_signal_on = False
     while True:
@@ -109,10 +118,11 @@ def serve() -> None:
                     worker.close()
                 post.send(0, _GOODBYE)
                 post.close()
+                neighbours.Free()
                 return
             if isinstance(message, Setup):
-                index = list(cores).index(WORLD.rank)
-                worker = Worker(message, place(index, list(cores.values()), visible_gpus(message.device)))
+                allowed = neighbours.allgather(Allowed(own_cores(), identified_gpus(message.device)))
+                worker = Worker(message, place_among(neighbours.rank, allowed))
             elif worker:
                 worker.submit(message)
         if signals.received() and not passed_signal_on:

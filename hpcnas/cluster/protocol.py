@@ -30,6 +30,7 @@ class Setup:
     trainer: str | None = None  # module:function that stands in for real training
     blocks: tuple[str, ...] = ()  # the modules of the user's own blocks
     search_path: tuple[str, ...] = ()  # rank 0's, on which it found them
+    locks_to_check: tuple[Path, ...] = ()  # with any, the worker first reports that it has Checked its node
 
 
 @dataclass(frozen=True)
@@ -39,12 +40,21 @@ class Order:
 
 
 @dataclass(frozen=True)
+class Checked:
+    """What a worker found wrong with its node. A run cannot work with a fault, but can with a warning."""
+
+    host: str
+    faults: tuple[str, ...]
+    warnings: tuple[str, ...]
+
+
+@dataclass(frozen=True)
 class Ready:
     device: str  # workers that share a GPU, or the same cores, give the same name
     model: str
     slots: int
     cores: tuple[int, ...] = ()
-    gpus_on_node: int = 0
+    gpus_on_node: tuple[str, ...] = ()
     lends_within: str = ""  # a CPU worker's host, whose other workers can borrow its cores
 
 
@@ -72,7 +82,7 @@ class Signalled:
     """The worker's rank was told to stop, so the whole job should."""
 
 
-Report = Ready | Finished | Alive | Retired | Signalled
+Report = Checked | Ready | Finished | Alive | Retired | Signalled
 
 
 class Pool(Protocol):

@@ -1,9 +1,11 @@
-"""What Slurm says about the job that this process belongs to."""
+"""What Slurm says about the job that this process belongs to, and what its script is told in return."""
 
 import os
 import shutil
 import subprocess
 import time
+from contextlib import suppress
+from pathlib import Path
 
 from hpcnas.durations import parse_duration
 
@@ -15,6 +17,17 @@ def job_name() -> str | None:
     if "SLURM_ARRAY_TASK_ID" in os.environ:
         return f"job-{os.environ['SLURM_ARRAY_JOB_ID']}_{os.environ['SLURM_ARRAY_TASK_ID']}"
     return f"job-{os.environ['SLURM_JOB_ID']}"
+
+
+def leave_status(status: int) -> None:
+    """Tells the job script the status to act on if rank 0 ended now, in the file that the script has made.
+
+    The launcher's own status will not do: srun's is that of any process that was killed, or of a slow rank.
+    """
+    if file := os.environ.get("HPCNAS_STATUS_FILE"):
+        # In place, since a rename could stay hidden from the script's node for a while.
+        with suppress(OSError), Path(file).open("r+") as opened:
+            opened.write(f"{status:<3}")
 
 
 def seconds_left() -> float | None:

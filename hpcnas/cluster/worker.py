@@ -5,17 +5,29 @@ import signal
 import sys
 import time
 from collections import deque
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field, replace
+from tempfile import TemporaryDirectory
 
 from hpcnas.cluster.devices import Placement
-from hpcnas.cluster.protocol import HEARTBEAT_S, Alive, Finished, Key, Order, Ready, Report, Retired, Setup
+from hpcnas.cluster.protocol import (
+    HEARTBEAT_S,
+    Alive,
+    Checked,
+    Finished,
+    Key,
+    Order,
+    Ready,
+    Report,
+    Retired,
+    Setup,
+)
 from hpcnas.cluster.signals import STOP_SIGNALS
 from hpcnas.processes import spawn
 from hpcnas.training.job import CandidateJob, FullJob, Job, Outcome, Status
 
 # With these, a child that loads MPI would take itself for a rank and wedge the job.
-_LAUNCHER_VARIABLES = ("PMI_", "PMIX_", "OMPI_", "PRTE_", "HYDI_", "HYDRA_", "MPI_LOCAL")
+_LAUNCHER_VARIABLES = ("PMI_", "PMIX_", "OMPI_", "PRTE_", "HYDI_", "HYDRA_", "MPI_LOCAL", "PALS_")
 _OVERRUN_S = 5.0  # past its time limit, for a job to give up by itself
 _MOST_FAULTS = 6
 _MOST_BATCH_HALVINGS = 6
@@ -40,6 +52,7 @@ class Worker:
     def __init__(self, setup: Setup, placement: Placement) -> None:
         self._setup, self._placement = setup, placement
         self._slots = setup.slots or placement.slots
+        self._at_once = self._slots  # fewer once they have run out of memory together
         self._waiting: deque[_Held] = deque()
         self._running: dict[Key, _Held] = {}
         self._verdicts: list[Finished] = []  # held back until a new trainer shows that the device works
@@ -48,6 +61,7 @@ class Worker:
         self._last_report = self._last_watch = time.monotonic()
         self._faults = 0  # in a row
         self._kills = 0
+        self._scratch = ExitStack()
         self._launch()
 
     @property
@@ -85,12 +99,15 @@ class Worker:
         self._process.kill()
         self._process.wait()
         self.connection.close()
+        self._scratch.close()
 
     def _launch(self) -> None:
         inherited = {
             name: value for name, value in os.environ.items() if not name.startswith(_LAUNCHER_VARIABLES)
         }
         environment = inherited | self._placement.environment() | {"PYTHONPATH": os.pathsep.join(sys.path)}
+        if self._placement.gpu:  # it keeps compiled kernels in a file, and is killed before it can tidy up
+            environment["TMPDIR"] = self._scratch.enter_context(TemporaryDirectory(prefix="hpcnas-"))
         # From birth the child is deaf to the signals that launchers pass around.
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
         try:
@@ -109,7 +126,8 @@ class Worker:
             self.close()
             self._launch()
         while self._ready and self._waiting and self._served < JOBS_A_TRAINER:
-            if self._running and any(held.alone for held in (self._waiting[0], *self._running.values())):
+            is_alone = any(held.alone for held in (self._waiting[0], *self._running.values()))
+            if len(self._running) >= (1 if is_alone else self._at_once):
                 return
             held = self._waiting.popleft()
             self._served += 1
@@ -122,10 +140,12 @@ class Worker:
     def _memory_share(self, job: Job) -> float:
         """Returns the job's share of the memory that its trainer sees: its part of a GPU's, or a node's."""
         of_worker = 1 if self._placement.gpu else (1 + len(job.lent)) / self._placement.sharers
-        return of_worker / (self._slots if isinstance(job, CandidateJob) else 1)
+        return of_worker / (self._at_once if isinstance(job, CandidateJob) else 1)
 
     def _heard(self, report: Report) -> list[Report]:
         match report:
+            case Checked():
+                return [report]
             case Ready():
                 reports: list[Report] = [*self._verdicts] if self._announced else [report]
                 self._ready, self._announced, self._verdicts = True, True, []
@@ -178,6 +198,8 @@ class Worker:
             self._verdicts += [Finished(held.order.key, outcome, held.waited_s) for held in suspects]
         else:
             self._waiting.extendleft(replace(held, alone=True) for held in suspects)
+            if status == "out_of_memory":  # or the next ones would do the same, and restart the trainer again
+                self._at_once = max(len(suspects) // 2, 1)
         self._launch()
         return []
 

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 from hpcnas.errors import InputError
+from hpcnas.locking import locked
 
 
 def root() -> Path:
@@ -40,14 +41,11 @@ def entry(name: str, key: Iterable[bytes], fill: Callable[[Path], None]) -> Path
     if folder.is_dir():
         return folder
 
-    from filelock import FileLock
-
-    draft = folder.with_suffix(".partial")
     try:
         folder.parent.mkdir(parents=True, exist_ok=True)
-        with FileLock(folder.with_suffix(".lock")):
+        with locked(folder.with_suffix(".lease")):
             if not folder.is_dir():  # another process may have made it while this one waited
-                _fill_then_rename(draft, folder, fill)
+                _fill_then_rename(folder, fill)
     except OSError as error:
         raise InputError(
             f"Cannot write to the data cache {folder.parent}: {error.strerror or error}. "
@@ -56,8 +54,11 @@ def entry(name: str, key: Iterable[bytes], fill: Callable[[Path], None]) -> Path
     return folder
 
 
-def _fill_then_rename(draft: Path, folder: Path, fill: Callable[[Path], None]) -> None:
-    shutil.rmtree(draft, ignore_errors=True)  # left by a process that was killed
+def _fill_then_rename(folder: Path, fill: Callable[[Path], None]) -> None:
+    for left in folder.parent.glob(f"{folder.name}*.partial"):  # by a process that was killed
+        shutil.rmtree(left, ignore_errors=True)
+    # A name of its own, since a process that was only suspended may wake and write on.
+    draft = folder.with_suffix(f".{os.urandom(4).hex()}.partial")
     draft.mkdir()
     try:
         fill(draft)

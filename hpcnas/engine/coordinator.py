@@ -7,7 +7,7 @@ from itertools import islice
 from typing import NamedTuple
 
 from hpcnas.architecture import Task, parse
-from hpcnas.cluster import signals
+from hpcnas.cluster import signals, slurm
 from hpcnas.cluster.protocol import (
     Alive,
     Finished,
@@ -35,6 +35,7 @@ _FILL = 16  # trials proposed at a time, so that the first need not wait for the
 _RETRIES = 2
 _MAY_PASS = ("crashed", "error", "hung")  # failures that need not be the network's fault
 _CLOCK_EVERY_S = 30.0  # a kill hides at most this much spent time from the next job
+_CHECKPOINTED_S = 120.0  # a full training that has run this long has saved some of its work
 
 
 class _Running(NamedTuple):
@@ -58,6 +59,7 @@ class Coordinator:
         self._abandoned: set[Key] = set()  # still running, although their phase is over
         self._failures: Counter[Key] = Counter()
         self._lending = True
+        self._has_progressed = False
         self._storage_error = ""
         self._reasons: dict[int, str] = {}  # for retirements that the user has not been told of
         self._next_check = self._phase_began = 0.0
@@ -169,6 +171,8 @@ class Coordinator:
         reports = self._pool.receive(_TICK_S)
         results = [event for rank, report in reports if (event := self._heard(rank, report))]
         self.run.record(*results)
+        if any(result.purpose != "probe" for result in results):
+            self._note_progress()
         trials = [self.run.history.finished(result.purpose)[result.trial] for result in results]
         self.display.update(self.now(), trials)
         awaited = [trial for trial in trials if (trial.purpose, trial.trial) not in self._abandoned]
@@ -237,6 +241,16 @@ class Coordinator:
             self._retire(rank, "it has gone silent")
         if now - self.run.history.elapsed_s > _CLOCK_EVERY_S:
             self.run.record(Clock(at_s=now))
+            finals = self.run.history.running("final")
+            running_s = (now - finals[number].started_s for kind, number in self._running if kind == "final")
+            if max(running_s, default=0) > _CHECKPOINTED_S:
+                self._note_progress()
+
+    def _note_progress(self) -> None:
+        """From now on a kill requeues the job. One that is always killed sooner would requeue for ever."""
+        if not self._has_progressed:
+            self._has_progressed = True
+            slurm.leave_status(Stopped.exit_status)
 
     def _retire(self, rank: int, reason: str) -> None:
         self.run.record(WorkerRetired(at_s=self.now(), rank=rank, reason=reason))

@@ -2,12 +2,11 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from filelock import FileLock, Timeout
-
 from hpcnas.errors import InputError, UserError
+from hpcnas.locking import Busy, locked
 
 
 class RunLock:
@@ -17,7 +16,7 @@ class RunLock:
         self._file, self._identity = file, identity
 
     def check(self) -> None:
-        """Raises if the folder has been removed or replaced, since another job may own that path by now."""
+        """Raises if the lock has been removed or replaced, since another job may own that path by now."""
         try:
             held = os.path.samestat(self._identity, self._file.stat())
         except FileNotFoundError, NotADirectoryError:
@@ -30,21 +29,17 @@ class RunLock:
 
 @contextmanager
 def lock_run(path: Path) -> Iterator[RunLock]:
-    """Makes the folder and locks it. The lock ends with its process, however that ends."""
-    file = path.absolute() / ".lock"
-    lock = FileLock(file)
-    try:
-        path.mkdir(parents=True, exist_ok=True)
-        lock.acquire(timeout=0)
-    except Timeout:
-        raise InputError(
-            f"another job is running in {path}: wait for it, or choose another --out. "
-            "(On a file system without locks, a killed job leaves .lock there: delete it.)"
-        ) from None
-    except OSError as error:
-        raise InputError(f"cannot write to {path}: {error.strerror}") from None
-    try:
-        with file.open("rb") as held:  # while it is open, no new file can get its inode's number
-            yield RunLock(file, os.fstat(held.fileno()))
-    finally:
-        lock.release()
+    """Makes the folder and locks it. If this process is killed, the next job takes the lock over."""
+    file = path.absolute() / ".lease"
+    with ExitStack() as stack:
+        try:
+            path.mkdir(parents=True, exist_ok=True)
+            stack.enter_context(locked(file, wait=False))
+            held = stack.enter_context(file.open("rb"))  # while it is open, no new file gets its inode
+        except Busy:
+            raise InputError(
+                f"another job is running in {path}: wait for it, or choose another --out"
+            ) from None
+        except OSError as error:
+            raise InputError(f"cannot write to {path}: {error.strerror}") from None
+        yield RunLock(file, os.fstat(held.fileno()))

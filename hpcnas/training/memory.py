@@ -31,6 +31,10 @@ def host_memory_bytes() -> int:
         os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"),
         resource.getrlimit(resource.RLIMIT_AS)[0],
     ]
+    # Some sites enforce these without control groups. They are in MiB, and 0 means no limit.
+    cpus = int(os.environ.get("SLURM_CPUS_ON_NODE", 0))
+    limits.append(int(os.environ.get("SLURM_MEM_PER_NODE", 0)) << 20)
+    limits.append(int(os.environ.get("SLURM_MEM_PER_CPU", 0)) * cpus << 20)
     for line in Path("/proc/self/cgroup").read_text().splitlines():
         _, controllers, group = line.split(":", 2)
         if name := {"": "memory.max", "memory": "memory.limit_in_bytes"}.get(controllers):  # versions 2 and 1

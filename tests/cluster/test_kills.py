@@ -6,23 +6,17 @@ import signal
 import time
 from collections import Counter
 from contextlib import suppress
-from pathlib import Path
 from random import Random
 
 import pytest
 
 from hpcnas.runs import journal
 from hpcnas.strategies import STRATEGIES
-from tests.launching import hpcnas, processes_of, rows, start, wait_until
+from tests.launching import hpcnas, processes_of, rank_of, rows, start, wait_until
 
 KILLS = int(os.environ.get("HPCNAS_TEST_KILLS", "6"))
 RUNS = list(STRATEGIES) * max(1, KILLS // 60) if len(STRATEGIES) * 2 <= KILLS else ["evolution"]
 VICTIMS = ("job", "rank 0", "worker", "trainer")
-
-
-def rank_of(pid):
-    found = re.search(rb"\0(?:PMI|OMPI_COMM_WORLD)_RANK=(\d+)", Path(f"/proc/{pid}/environ").read_bytes())
-    return found and int(found[1])
 
 
 def victims(kind, out, random):

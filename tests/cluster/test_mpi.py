@@ -3,12 +3,16 @@
 import json
 import os
 import re
+import shutil
 import signal
+import subprocess
+import sys
 
 import pytest
 from safetensors.numpy import load_file
 
-from tests.launching import finish, hpcnas, processes_of, rows, start, wait_until
+from tests.cluster import held_back
+from tests.launching import MPIRUN, ROOT, fake_command, finish, hpcnas, processes_of, rows, start, wait_until
 
 
 def test_the_main_job_trains_saves_and_reports(stripes, tmp_path):
@@ -114,18 +118,37 @@ def test_a_gpu_that_cannot_be_used_is_never_replaced_by_the_cpu(stripes, tmp_pat
     assert "cannot use its GPU" in errors and not rows(tmp_path / "trials.csv")
 
 
+@pytest.mark.skipif(bool(shutil.which("nvidia-smi")), reason="this node has NVIDIA's driver")
+def test_a_job_with_amd_gpus_stops_and_says_why(stripes, tmp_path):
+    env = {"ROCR_VISIBLE_DEVICES": "0,1", "JAX_PLATFORMS": ""}
+    _, errors = hpcnas("--data", stripes, "--out", tmp_path, env=env, status=1)
+    assert "AMD GPUs" in errors and "--device cpu" in errors
+
+
+def test_gpus_that_are_bound_to_tasks_are_told_apart(stripes, tmp_path):
+    """Under --gpus-per-task, Slurm shows each rank a GPU 0 of its own."""
+    path = fake_command(tmp_path, "nvidia-smi", "echo 0, GPU-of-$PMI_RANK$OMPI_COMM_WORLD_RANK")
+    env = {"PATH": path, "CUDA_VISIBLE_DEVICES": "0"}
+    words = "--data", stripes, "--device", "gpu", "--trials", 8, "--out", tmp_path / "run"
+    hpcnas(*words, ranks=3, pretend={"seconds": 0.2}, env=env)
+    trials = rows(tmp_path / "run/trials.csv")
+    used = {(row["rank"], row["device"].partition(":")[2]) for row in trials}
+    assert used == {("1", "GPU-of-1"), ("2", "GPU-of-2")}
+
+
 def test_a_warning_signal_stops_the_job_and_other_ranks_continue_it(stripes, tmp_path):
-    words = "--data", stripes, "--trials", 40, "--out", tmp_path
-    job = start(*words, ranks=3, pretend={"seconds": 0.3}, env={"MARK": str(tmp_path)})
+    words = "--data", stripes, "--trials", 40, "--out", tmp_path, "--trainer", held_back.TRAINER
+    (tmp_path / held_back.HOLD).touch()
+    job = start(*words, ranks=3, env={"MARK": str(tmp_path)}, cwd=tmp_path)
     wait_until(lambda: (tmp_path / "trials.csv").exists() and len(rows(tmp_path / "trials.csv")) >= 2)
-    assert "another job is running" in hpcnas(*words, pretend={}, status=2)[1]
+    assert "another job is running" in hpcnas(*words, status=2)[1]
     os.kill(job.pid, signal.SIGUSR1)
     assert "To continue, run the same command" in finish(job, 75)[1]
     wait_until(lambda: not processes_of(tmp_path))
     before = rows(tmp_path / "trials.csv")
     assert "Not finished" in hpcnas("status", tmp_path)[0]
 
-    hpcnas(*words, ranks=5, pretend={})
+    hpcnas(*words, ranks=5)
     after = rows(tmp_path / "trials.csv")
     assert after[: len(before)] == before and sorted(int(row["trial"]) for row in after) == list(range(40))
     assert len({row["architecture"] for row in after}) == 40 and "2" in {row["attempt"] for row in after}
@@ -139,6 +162,36 @@ def test_a_launcher_that_does_not_match_the_library_is_refused_once(tmp_path):
     assert not list(tmp_path.iterdir())
 
 
-def test_the_doctor_trains_a_step_on_every_worker():
-    printed, _ = hpcnas("doctor", ranks=3)
+def test_without_an_mpi_library_one_process_works_and_several_are_refused():
+    env = {"MPI4PY_LIBMPI": "/no/such/libmpi.so", "PMIX_RANK": "0"}
+    assert "usage" in hpcnas("--help", env=env)[0]
+    for several in ({"PMIX_RANK": "1"}, {"SLURM_STEP_NUM_TASKS": "2"}):
+        assert "no MPI library" in hpcnas("--help", env=env | several, status=2)[1]
+
+
+def test_an_interactive_shell_is_one_process_but_a_step_that_it_starts_is_not():
+    shell = {"SLURM_PTY_PORT": "1", "SLURM_STEP_NUM_TASKS": "3", "SLURM_PROCID": "0"}
+    shell |= {"PMIX_RANK": "0", "PMIX_NAMESPACE": "slurm.pmix.1.0"}  # as at sites whose default is PMIx
+    terminal = "import pty, sys; pty.spawn(sys.argv[1:])"
+    command = [sys.executable, "-m", "hpcnas", "--version"]
+    how = {"cwd": ROOT, "stdin": subprocess.DEVNULL, "capture_output": True, "text": True}
+    in_shell = subprocess.run([sys.executable, "-c", terminal, *command], env=os.environ | shell, **how)
+    step = {name: value for name, value in shell.items() if name.startswith("SLURM")}
+    in_step = subprocess.run(command, env=os.environ | step, start_new_session=True, **how)
+    assert in_shell.stdout.startswith("hpcnas 0") and "rank 0 of 1" in in_step.stderr
+
+
+def test_mpi_starts_where_the_site_turns_its_gpu_support_on():
+    code = """
+import os
+from hpcnas.cluster.launch import run_on_rank_zero
+run_on_rank_zero(lambda pool: print(os.environ["MPICH_GPU_SUPPORT_ENABLED"]) or 0, 0)
+"""
+    command, env = [*MPIRUN, "-n", "1", sys.executable, "-c", code], {"MPICH_GPU_SUPPORT_ENABLED": "1"}
+    assert subprocess.check_output(command, env=os.environ | env, cwd=ROOT, text=True) == "0\n"
+
+
+def test_the_doctor_trains_a_step_on_every_worker(tmp_path):
+    printed, _ = hpcnas("doctor", ranks=3, cwd=tmp_path)
+    assert "locks hold" in printed and not list(tmp_path.iterdir())
     assert printed.count("one training step: ok") == 2 and "Workers are ranks of" in printed

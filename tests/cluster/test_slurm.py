@@ -1,147 +1,162 @@
-"""The shipped job scripts, on a real one-node Slurm in a network namespace of its own. Needs root."""
+"""The shipped job scripts, on a real Slurm of two nodes. They need root, and HPCNAS_TEST_SLURM=1."""
 
 import os
-import shutil
 import signal
-import socket
-import stat
-import subprocess
 import sys
-import tempfile
-from pathlib import Path
 
 import pytest
 
 from hpcnas.runs.run import Run
-from tests.launching import ROOT, rows, wait_until
-from tests.pretend import TRAINER
+from tests.cluster.held_back import FREE_TRIALS, HOLD, TRAINER
+from tests.cluster.two_nodes import NODES, Cluster
+from tests.launching import ROOT, processes_of, rank_of, rows, wait_until
 
-NEEDED = ("slurmctld", "slurmd", "sbatch", "munged", "ip")
-pytestmark = pytest.mark.skipif(
-    not os.environ.get("HPCNAS_TEST_SLURM") and (os.geteuid() != 0 or not all(map(shutil.which, NEEDED))),
-    reason="needs Slurm and root",
-)
+pytestmark = pytest.mark.skipif(not os.environ.get("HPCNAS_TEST_SLURM"), reason="needs Slurm and root")
 
-CONFIGURATION = """
-ClusterName=test
-SlurmctldHost={host}(127.0.0.1)
-SlurmUser=root
-AuthInfo=socket={home}/munge.socket,cred_expire=5
-CommunicationParameters=NoCtldInAddrAny,NoInAddrAny
-StateSaveLocation={home}/state
-SlurmdSpoolDir={home}/spool
-SlurmctldPidFile={home}/slurmctld.pid
-SlurmdPidFile={home}/slurmd.pid
-ProctrackType=proctrack/linuxproc
-TaskPlugin=task/none
-SelectType=select/cons_tres
-SelectTypeParameters=CR_CPU
-SchedulerParameters=sched_interval=1,batch_sched_delay=0
-SlurmdParameters=config_overrides
-ReturnToService=2
-MailProg=/bin/true
-GresTypes=gpu
-NodeName={host} NodeAddr=127.0.0.1 CPUs=40 Gres=gpu:4
-PartitionName=all Nodes={host} Default=YES State=UP
-"""
+ON_BOTH = "--nodes=2", "--ntasks=3"  # rank 0 and a worker on the first, and a worker on the second
+TRIALS = 16
 
 
 @pytest.fixture(scope="module")
-def slurm():
-    """Runs a Slurm command. Its node claims 40 cores and 4 GPUs, which are empty device files."""
-    home, namespace = Path(tempfile.mkdtemp(prefix="slurm-")), f"hpcnas-test-{os.getpid()}"
-    home.chmod(0o755)
-    (home / "slurm.conf").write_text(CONFIGURATION.format(home=home, host=socket.gethostname().split(".")[0]))
-    (home / "cgroup.conf").write_text("CgroupPlugin=cgroup/v1\n")
-    (home / "gres.conf").write_text(f"Name=gpu File={home}/gpu[0-3] Flags=nvidia_gpu_env\n")
-    for number, minor in enumerate((3, 5, 7, 9)):
-        os.mknod(home / f"gpu{number}", stat.S_IFCHR | 0o600, os.makedev(1, minor))
-    for folder in ("state", "spool"):
-        (home / folder).mkdir()
-    inside = ["ip", "netns", "exec", namespace]
-    environment = os.environ | {"SLURM_CONF": str(home / "slurm.conf"), "PYTHONPATH": str(ROOT)}
-    environment |= {"PYTHON": sys.executable, "LEAST_RUN_S": "0", "PRETEND": '{"seconds": 0.2}'}
-
-    def run(*words, cwd=None):
-        command = [*inside, *map(str, words)]
-        return subprocess.run(
-            command, env=environment, cwd=cwd, stdout=subprocess.PIPE, text=True, check=True
-        ).stdout
-
-    daemons = []
-    subprocess.run(["ip", "netns", "add", namespace], check=True)
+def cluster():
+    cluster = Cluster({"PYTHONPATH": str(ROOT), "PYTHON": sys.executable, "LEAST_RUN_S": "0"})
     try:
-        run("ip", "link", "set", "lo", "up")
-        run("ip", "addr", "add", "127.0.0.2/8", "dev", "lo")  # without it, Slurm's name look-ups fail
-        run("mungekey", "-c", "-k", home / "munge.key")
-        files = [f"--{kind}-file={home}/munge.{kind}" for kind in ("key", "pid", "seed")]
-        for daemon in (
-            ["munged", "-F", f"--socket={home}/munge.socket", *files],
-            ["slurmctld", "-D"],
-            ["slurmd", "-D"],
-        ):
-            daemons.append(subprocess.Popen([*inside, *daemon], env=environment))
-            wait_until((home / "munge.socket").exists)
-        wait_until(lambda: "idle" in run("sinfo", "-h", "-o", "%T"))
-        yield run
-        run("scancel", "--partition=all")
-        wait_until(lambda: not run("squeue", "-h"))
+        cluster.start()
+        yield cluster
     finally:
-        for daemon in reversed(daemons):
-            daemon.send_signal(signal.SIGTERM)
-            daemon.wait(60)
-        subprocess.run(["ip", "netns", "del", namespace], check=True)
-        shutil.rmtree(home)
+        cluster.stop()
+
+
+class Job:
+    def __init__(self, cluster, folder, script, options, words):
+        self._cluster, self.folder = cluster, folder
+        command = "sbatch", "--parsable", *options, f"slurm/{script}.sbatch", *words
+        self.id = cluster.run(*command, cwd=folder, env={"MARK": str(folder)}).stdout.strip()
+        self.out = folder / f"results/job-{self.id}"
+
+    def trials(self):
+        return rows(self.out / "trials.csv") if (self.out / "trials.csv").exists() else []
+
+    def log(self):
+        return "".join(log.read_text() for log in self.folder.glob("*.out"))
+
+    def facts(self, name):
+        """Returns the values that Slurm gives for a field, which differ only among an array's tasks."""
+        words = self._cluster.run("scontrol", "show", "job", self.id).stdout.split()
+        return {word.partition("=")[2] for word in words if word.startswith(f"{name}=")}
+
+    def wait_until(self, condition):
+        """Fails at once if the job ends first."""
+        wait_until(lambda: condition() or not self._is_queued(), 0.5)
+        assert condition(), self.log()
+
+    def wait_for_the_end(self, state="COMPLETED"):
+        wait_until(lambda: not self._is_queued(), 0.5)
+        assert self.facts("JobState") == {state}, self.log()
+
+    def _is_queued(self):
+        return bool(self._cluster.run("squeue", "-h", "-j", self.id).stdout)
 
 
 @pytest.fixture
-def submit(slurm, stripes, tmp_path):
+def submit(cluster, stripes, tmp_path):
     (tmp_path / "slurm").symlink_to(ROOT / "slurm")
 
-    def sbatch(script, *options, trials):
-        words = "--data", stripes, "--trainer", TRAINER, "--trials", trials
-        return slurm("sbatch", "--parsable", *options, f"slurm/{script}.sbatch", *words, cwd=tmp_path).strip()
+    def sbatch(script, *options, words=("--trainer", TRAINER, "--trials", TRIALS)):
+        return Job(cluster, tmp_path, script, options, ("--data", stripes, *words))
 
-    return sbatch
-
-
-def wait_for_the_end(slurm, job, tmp_path):
-    wait_until(lambda: not slurm("squeue", "-h", "-j", job))
-    states = {word for word in slurm("scontrol", "show", "job", job).split() if word.startswith("JobState=")}
-    assert states == {"JobState=COMPLETED"}, [log.read_text() for log in tmp_path.glob("*.out")]
+    yield sbatch
+    cluster.run("scancel", "--partition=all")
 
 
-def test_a_warned_job_requeues_itself_and_finishes(slurm, submit, tmp_path):
-    job = submit("cpu", "--ntasks=3", trials=60)
-    out = tmp_path / f"results/job-{job}"
-    wait_until(lambda: (out / "trials.csv").exists() and rows(out / "trials.csv"))
-    slurm("scancel", "--signal=USR1", job)  # as the script's --signal does: to the ranks, not the shell
-    wait_until(lambda: "PENDING" in slurm("squeue", "-h", "-j", job, "-o", "%T"))
-    before = rows(out / "trials.csv")
-    wait_for_the_end(slurm, job, tmp_path)
-    after, log = rows(out / "trials.csv"), (tmp_path / f"slurm-{job}.out").read_text()
-    assert 0 < len(before) < len(after) == 60 and after[: len(before)] == before
-    assert "stopped by" in log and "Continuing" in log and rows(out / "summary.csv")[0]["role"] == "winner"
+@pytest.fixture
+def held(submit, tmp_path):
+    """A job on both nodes, which has finished some trials and has others under way."""
+    (tmp_path / HOLD).touch()
+    job = submit("cpu", *ON_BOTH)
+    job.wait_until(lambda: len(job.trials()) == FREE_TRIALS)
+    return job
 
 
-@pytest.mark.parametrize(("script", "options"), [("gpu-node", []), ("gpu-nodes", ["--nodes=1"])])
-def test_each_worker_gets_a_gpu_of_its_own(script, options, slurm, submit, tmp_path):
-    job = submit(script, *options, trials=16)
-    wait_for_the_end(slurm, job, tmp_path)
-    trials = rows(tmp_path / f"results/job-{job}/trials.csv")
-    assert {(row["rank"], row["device"][-4:]) for row in trials} == {
-        (str(n + 1), f"gpu{n}") for n in range(4)
-    }
+def assert_that_it_continues(job, before):
+    job.wait_until(lambda: job.facts("Restarts") != {"0"})
+    (job.folder / HOLD).unlink()
+    job.wait_for_the_end()
+    after = job.trials()
+    assert after[: len(before)] == before and sorted(int(row["trial"]) for row in after) == [*range(TRIALS)]
+    assert "Continuing" in job.log() and rows(job.out / "summary.csv")[0]["role"] == "winner"
 
 
-def test_the_array_gives_each_strategy_and_seed_a_run(slurm, submit, tmp_path):
-    job = submit("compare", "--array=0,5", trials=3)
-    wait_for_the_end(slurm, job, tmp_path)
-    settings = [Run(tmp_path / f"results/job-{job}_{task}").info.settings for task in (0, 5)]
+def test_a_real_search_across_both_nodes(submit):
+    job = submit("cpu", *ON_BOTH, words=("--trials", 2, "--max-flops", "60k", "--batch", 32, "--epochs", 3))
+    job.wait_for_the_end()
+    assert {row["device"].partition(":")[0] for row in job.trials()} == set(NODES)
+    assert float(rows(job.out / "summary.csv")[0]["test_accuracy"]) > 0.9
+
+
+def test_a_warned_job_requeues_itself_and_finishes(cluster, held):
+    before = held.trials()
+    cluster.run("scancel", "--signal=USR1", held.id)  # as the script's --signal does: not to the shell
+    assert_that_it_continues(held, before)
+    assert "stopped by" in held.log() and not list(held.folder.glob(".slurm-*"))
+
+
+def test_a_job_requeues_itself_when_a_rank_is_killed(held):
+    before = held.trials()
+    ranks = (pid for pid, command in processes_of(held.folder).items() if "\0hpcnas\0" in command)
+    os.kill(next(pid for pid in ranks if rank_of(pid) == 2), signal.SIGKILL)
+    assert_that_it_continues(held, before)
+
+
+@pytest.mark.parametrize("node", NODES, ids=["rank 0's", "a worker's"])
+def test_after_the_loss_of_a_node_the_job_finishes_with_nothing_lost(cluster, held, node):
+    before = held.trials()
+    try:
+        cluster.power_off(node)
+    finally:
+        cluster.power_on(node)
+    assert_that_it_continues(held, before)
+
+
+def test_a_cancelled_job_stays_cancelled(cluster, held):
+    cluster.run("scancel", held.id)
+    held.wait_for_the_end("CANCELLED")
+    assert held.facts("Restarts") == {"0"}
+
+
+@pytest.mark.parametrize(
+    ("script", "options", "gpus"),
+    [
+        ("gpu-node", ["--nodelist=node1"], {"node1": 4}),
+        ("gpu-nodes", ["--nodes=2", "--gres=gpu:2", "--ntasks-per-node=3"], {"node1": 2, "node2": 2}),
+    ],
+)
+def test_each_worker_gets_a_gpu_of_its_own(submit, script, options, gpus):
+    job = submit(script, *options)
+    job.wait_for_the_end()
+    used = {(row["rank"], row["device"]) for row in job.trials()}
+    assert sorted(device for _, device in used) == [
+        f"{node}:gpu{n}" for node in gpus for n in range(gpus[node])
+    ]
+
+
+def test_the_array_gives_each_strategy_and_seed_a_run(submit):
+    job = submit("compare", "--array=0,5", words=("--trainer", TRAINER, "--trials", 3))
+    job.wait_for_the_end()
+    settings = [Run(job.out.with_name(f"job-{job.id}_{task}")).info.settings for task in (0, 5)]
     assert [(each["strategy"], each["seed"]) for each in settings] == [("guided", 0), ("random", 1)]
 
 
-def test_a_launcher_without_mpi_is_refused(slurm, tmp_path):
-    with pytest.raises(subprocess.CalledProcessError) as refusal:
-        slurm("srun", "--mpi=none", "-n", 3, "--error=errors", sys.executable, "-m", "hpcnas", cwd=tmp_path)
-    assert refusal.value.returncode == 2 and (tmp_path / "errors").read_text().count("rank 0 of 1") == 1
+def test_the_doctor_finds_a_folder_that_is_not_shared(cluster, tmp_path):
+    launch = "salloc", "--nodes=2", "--ntasks=2", "--mem-per-cpu=500", "srun", "--mpi=pmi2"
+    doctor = sys.executable, "-m", "hpcnas", "doctor", "--out", cluster.local / "run"
+    ended = cluster.run(*launch, *doctor, cwd=tmp_path, check=False)
+    assert ended.returncode == 1 and "one training step: ok" in ended.stdout, ended
+    (fault,) = (line for line in ended.stdout.splitlines() if line.startswith("Fault"))
+    assert f"on node2, {cluster.local} is not shared" in fault and "has 0.5 GiB of memory" in ended.stdout
+
+
+def test_a_launcher_without_mpi_is_refused_also_from_an_interactive_shell(cluster, tmp_path):
+    command = "srun", "--mpi=none", "-n", 3, sys.executable, "-m", "hpcnas"
+    ended = cluster.run(*command, cwd=tmp_path, env={"SLURM_PTY_PORT": "1"}, check=False)
+    assert ended.returncode == 2 and ended.stderr.count("rank 0 of 1") == 1

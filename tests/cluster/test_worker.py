@@ -7,12 +7,27 @@ from pathlib import Path
 
 import pytest
 
+from hpcnas.cluster.devices import own_cores, place
 from hpcnas.cluster.local import LocalPool
 from hpcnas.cluster.protocol import Finished, Key, Order, Ready, Setup
+from hpcnas.cluster.worker import Worker
 from hpcnas.data import DataOptions
-from hpcnas.training.job import CandidateJob
+from hpcnas.training.job import CandidateJob, Outcome
 from hpcnas.training.recipes import RECIPES
 from tests.pretend import TRAINER
+
+
+class RoomForTwo:
+    """Runs out of memory if a job's share of it is under a half."""
+
+    model = "pretend"
+
+    def __init__(self, *_):
+        pass
+
+    def run(self, job, report):
+        time.sleep(0.05)
+        return Outcome("out_of_memory" if job.memory_share < 0.5 else "ok")
 
 
 def statuses(texts, monkeypatch, column="status", **instructions):
@@ -47,6 +62,20 @@ def test_running_out_of_memory_in_company_earns_a_try_alone(monkeypatch, tmp_pat
         ["a", "b", "c"], monkeypatch, seconds=0.3, faults=["out_of_memory"], scratch=str(tmp_path)
     )
     assert set(found.values()) == {"ok"} and (tmp_path / "fault-0").exists()
+
+
+def test_after_running_out_of_memory_together_fewer_jobs_run_at_once():
+    setup = Setup(Path(), DataOptions(), slots=4, trainer="tests.cluster.test_worker:RoomForTwo")
+    trainers = set()
+    with closing(Worker(setup, place(0, [own_cores()], []))) as worker:
+        for number in range(12):
+            worker.submit(Order(Key("search", number), CandidateJob("gap", RECIPES["default"], 1)))
+        outcomes = []
+        while len(outcomes) < 12:
+            worker.connection.poll(0.1)
+            outcomes += [report.outcome for report in worker.poll() if isinstance(report, Finished)]
+            trainers.add(worker.connection)
+    assert {outcome.status for outcome in outcomes} == {"ok"} and len(trainers) == 2
 
 
 @pytest.mark.parametrize(("needed", "status"), [(2, "ok"), (99, "out_of_memory")])
