@@ -139,8 +139,8 @@ class Evaluator:
         identical, near = training_record.recognise(hashes, signatures, str(self.record))
         if not (seen := identical | near).any():
             return 0, "The model was trained on none of these images."
-        note = f"The model was trained on {identical.sum():,} of these {len(seen):,} images"
-        note += f", and {near.sum():,} others look like copies of its training images." if near.any() else "."
+        note = f"Of these {len(seen):,} images, the model was trained on {identical.sum():,}"
+        note += f", and {near.sum():,} look like copies of its training images." if near.any() else "."
         if not seen.all():
             note += f" Without them, accuracy is {(answers.answers == answers.labels)[~seen].mean():.2%}."
         return int(seen.sum()), note

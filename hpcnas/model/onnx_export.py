@@ -54,10 +54,6 @@ def onnx_model(card: ModelCard, weights: dict[str, np.ndarray]) -> ModelProto:
     return _package(graph, card)
 
 
-def to_onnx(card: ModelCard, _variables: object, weights: dict[str, np.ndarray]) -> ModelProto:
-    return onnx_model(card, weights)
-
-
 def _network(graph: OnnxGraph, card: ModelCard, x: str) -> str:
     """Adds one network, and returns the name of its logits."""
     architecture, task = parse(card.architecture), Task(card.preprocessing.shape, len(card.class_names))

@@ -16,7 +16,7 @@ from hpcnas.training.metric_names import TITLES
 from hpcnas.training.recipes import RECIPES
 
 _OPTIMISERS = {
-    "muon": "Muon (and Adam for the output layer, biases, scales and any pretrained weights)",
+    "muon": "Muon (with Adam for the output layer, biases and scales)",
     "adam": "Adam",
     "rmsprop": "RMSprop",
 }
@@ -83,7 +83,7 @@ def _search(run: Run) -> Iterator[str]:
     if seconds := settings.get("max_latency"):
         within.append(f"{1000 * seconds:g} ms for an image on one CPU core")
     yield (
-        f"The architecture was found by neural architecture search with {tool}, using its "
+        f"Neural architecture search was run with {tool}, using its "
         f"{settings['strategy']} strategy in its {settings['space']} search space"
         f"{f', limited to {_listed(within)}' if within else ''}."
     )
@@ -103,7 +103,9 @@ def _training(run: Run, winner: Trial) -> Iterator[str]:
     learning = [
         word for word in facts.words_of(winner.architecture) if word.partition("(")[0] in LEARNING_GENES
     ]
-    recipe = RECIPES[run.info.settings["recipe"]].overridden(parse(" ".join(learning)).learning)
+    recipe = RECIPES[run.info.settings["recipe"]].overridden(parse(" ".join(["gap", *learning])).learning)
+    if winner.role == "baseline":
+        yield "It is the baseline, on which no network of the search improved."
     yield f"The model has {winner.params:,} parameters and takes {winner.flops:,} FLOPs for an image."
     for source in run.info.pretrained:
         if source.name == winner.pretrained:
@@ -162,7 +164,7 @@ def _testing(run: Run, has_intervals: bool) -> Iterator[str]:
 
 def _machines(run: Run) -> Iterator[str]:
     if hours := facts.device_hours(run.history):
-        used = _listed([f"{amount:.3g} hours of {model}" for model, amount in hours.items()])
+        used = _listed([f"{amount:.3g} device-hours on {model}" for model, amount in hours.items()])
         versions = run.info.versions
         libraries = [
             f"{title} {versions[title.lower()]}" for title in ("JAX", "Flax") if title.lower() in versions

@@ -50,7 +50,9 @@ def draw_pareto(run: Run, front: list[Trial], winner: Trial | None) -> Figure:
         axes.plot(*points(origin), "o", color=style.RED, label="The winner, as a candidate", **ring)  # type: ignore[arg-type]
     axes.set(xscale="log", xlabel=label)
     low, high = axes.get_xlim()
-    axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if high / low < 2000 else (1,)))
+    axes.xaxis.set_major_locator(
+        LogLocator(subs=range(1, 10) if high / low < 5 else (1, 2, 5) if high / low < 2000 else (1,))
+    )
     axes.xaxis.set_major_formatter(EngFormatter("s") if is_timed else EngFormatter(sep=""))
     axes.xaxis.set_minor_formatter(NullFormatter())
     style.legend_above(figure, axes)

@@ -11,6 +11,7 @@ Kind = Literal["text", "code", "count", "short", "percent", "points", "estimate"
 _DASH = "\N{EN DASH}"
 _LAYOUTS = {"text": "{}", "code": "{}", "count": "{:,.0f}", "short": "{:.3g}", "percent": "{:.2%}"}
 _MOST_ROWS_ON_A_PAGE = 40
+_MOST_BESIDE_CODE = 7  # columns
 _WIDE_TEXT = 30  # letters, above which a column of LaTeX wraps
 _LATEX = {letter: rf"\{letter}" for letter in "&%$#_{}"} | {
     "\\": r"\textbackslash{}",
@@ -75,6 +76,16 @@ class Table(NamedTuple):
         rows = list(rows)
         return cls([one for one in columns if any(row.get(one.key) is not None for row in rows)], rows)
 
+    @property
+    def below(self) -> Column | None:
+        """The column of architectures, if there are so many others that it gets a line of its own."""
+        codes = (column for column in self.columns if column.kind == "code")
+        return next(codes, None) if len(self.columns) > _MOST_BESIDE_CODE else None
+
+    @property
+    def beside(self) -> list[Column]:
+        return [column for column in self.columns if column != self.below]
+
     def to_csv(self) -> bytes:
         """Gives an estimate three columns, and shares from 0 to 1."""
         ends = {"estimate": ("", "_low", "_high")}
@@ -101,13 +112,27 @@ class Table(NamedTuple):
             is_wide = any(len(column.text(row)) > _WIDE_TEXT for row in self.rows)
             return r"p{0.25\linewidth}" if is_wide else "l"
 
+        def line(row: dict[str, Any]) -> str:
+            cells = " & ".join(cell(column, row) for column in self.beside) + r" \\"
+            if not self.below:
+                return cells
+            span = rf"\multicolumn{{{len(self.beside)}}}{{p{{0.95\linewidth}}}}"
+            return rf"{cells} {span}{{\scriptsize {cell(self.below, row)}}} \\ \addlinespace"
+
+        def heading(column: Column) -> str:
+            """Breaks a long title over a column of numbers before its last word."""
+            *first, last = latex(column.title).split()
+            if column.is_text or not first or len(self.columns) < 4:
+                return latex(column.title)
+            return rf"\begin{{tabular}}[b]{{@{{}}r@{{}}}}{' '.join(first)}\\ {last}\end{{tabular}}"
+
         lines = [
             rf"% Needs \usepackage{{{packages}}}",
-            rf"\begin{{{kind}}}{{{''.join(map(alignment, self.columns))}}}",
+            rf"\begin{{{kind}}}{{{''.join(map(alignment, self.beside))}}}",
             r"\toprule",
-            " & ".join(latex(column.title) for column in self.columns) + r" \\",
+            " & ".join(map(heading, self.beside)) + r" \\",
             r"\midrule" + r" \endhead" * (kind == "longtable"),
-            *(" & ".join(cell(column, row) for column in self.columns) + r" \\" for row in self.rows),
+            *map(line, self.rows),
             r"\bottomrule",
             rf"\end{{{kind}}}",
         ]

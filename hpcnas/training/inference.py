@@ -7,7 +7,6 @@ import numpy as np
 
 from hpcnas.training.batches import FLIP, Feed, ordered_plans
 from hpcnas.training.learner import CompiledNetwork
-from hpcnas.training.metrics import softmax as softmax
 from hpcnas.training.recipes import Recipe
 from hpcnas.training.variables import Arrays
 

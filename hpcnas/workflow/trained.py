@@ -89,7 +89,7 @@ class Trained:
         )
         chosen = np.argsort(-shares, kind="stable")[: np.count_nonzero(shares)]
         together = np.tensordot(shares, calibrated, 1)
-        overall = self._fit_temperature(together)
+        overall = self._fit_temperature(together, smoothed=False)  # its members are calibrated
         ensemble = Ensemble(
             members=tuple(usable[place][0].trial for place in chosen),
             shares=tuple(shares[chosen].tolist()),
@@ -133,8 +133,10 @@ class Trained:
         clean = ~np.isin(self.data.val, self.data.leaked_val)
         return clean if clean.any() else ~clean
 
-    def _fit_temperature(self, logits: np.ndarray) -> float:
-        return fit_temperature(logits[self._held_out], self.data.labels[self.data.val[self._held_out]])
+    def _fit_temperature(self, logits: np.ndarray, smoothed: bool = True) -> float:
+        held_out = self._held_out
+        labels = self.data.labels[self.data.val[held_out]]
+        return fit_temperature(logits[held_out], labels, smoothed and self.recipe.smoothing > 0)
 
     def _saw_val(self, final: Trial) -> bool:
         return final.folds > 1 or (self.recipe.train_on_val and final.role == "trained")

@@ -7,13 +7,16 @@ from pathlib import Path
 import numpy as np
 import pytest
 from PIL import Image
+from scipy.stats import ttest_ind
 
 from hpcnas.architecture import Task, parse
 from hpcnas.errors import InputError
-from hpcnas.report import comparison, facts, one_run, timeline, write_closing_report, write_report
+from hpcnas.report import comparison, facts, one_run, run_tables, timeline, write_closing_report, write_report
 from hpcnas.report.comparison_figures import band
 from hpcnas.report.diagram import draw_network
+from hpcnas.report.differences import difference
 from hpcnas.report.search_figures import draw_progress
+from hpcnas.report.table import Column, Table
 from hpcnas.report.winner_figures import draw_confusion
 from hpcnas.runs.events import JobStarted
 from hpcnas.runs.history import History
@@ -37,7 +40,7 @@ def test_a_finished_search(simulate):
     assert winner_of(run.history).final.architecture in text
     diverged = sum(each.status == "diverged" for each in run.history.finished("search").values())
     assert f"search diverged {diverged} loss <b>not</b> finite" in text
-    assert f"0 {names[0]} 2 50.00% {names[1]} (1)" in text
+    assert f"0 {names[0]} 2 50.00%" in text and f"{names[0]} {names[1]} 1 50.00%" in text
     assert "<script" not in source
     assert set(re.findall(r'(?:src|href)="(\w*)', source)) == {"data"}
     for name in ("progress", "pareto", "architecture", "learning-curve", "confusion", "timeline"):
@@ -78,8 +81,10 @@ def test_a_comparison(simulate):
     folders = [run.path for run in runs]
     text = text_of(write_report([*folders, folders[0]]))
     assert "Highest mean test accuracy: evolution, at 85.00%" in text
-    assert "random 2 2 82.00% ± 2.83 80.00% 84.00%" in text
-    assert "this order may be chance" in text
+    assert "random 2 2 82.00% 2.83% 80.00% 84.00%" in text
+    assert (
+        "The lead is +3.00 points (95% interval -9.17 to +15.17)" in text and "too few seeds to tell" in text
+    )
     assert not any((folder / "report.html").exists() for folder in folders)
 
     with Path("comparison/combined.csv").open() as file:
@@ -94,6 +99,56 @@ def test_a_comparison(simulate):
 
     with pytest.raises(InputError, match="would be overwritten"):
         write_report(folders, folders[0])
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs", "conclusion"),
+    [
+        ([0.90, 0.91, 0.92], [0.80, 0.83, 0.85, 0.81], "more than the seeds explain"),
+        ([0.90, 0.91, 0.92], [0.89, 0.90, 0.91], "needs about 16 in each group"),
+        ([0.90, 0.901], [0.80, 0.801], "too few seeds to tell"),
+    ],
+)
+def test_the_difference_between_groups_has_welchs_interval(ours, theirs, conclusion):
+    found = difference(facts.spread(ours), facts.spread(theirs))
+    assert found[1:3] == pytest.approx(ttest_ind(ours, theirs, equal_var=False).confidence_interval())
+    assert conclusion in found.conclusion
+    assert difference(facts.spread(ours[:1]), facts.spread(theirs)).low is None
+
+
+def test_the_ancestry_names_each_change_and_its_gain():
+    history = History()
+    networks = [
+        "conv(8) shared([conv(4) gap]) lr(1e-2)",
+        "conv(8) bn shared([conv(4) gap]) lr(1e-2)",
+        "bn shared([conv(6) gap]) lr(1e-2)",
+    ]
+    history.finished("search").update(
+        {
+            0: trial(0, architecture=networks[0], fitness=0.5),
+            1: trial(1, fitness=0.9, parent=0),
+            2: trial(2, architecture=networks[1], fitness=0.6, parent=0),
+            3: trial(3, architecture=networks[2], fitness=0.58, parent=2),
+            4: trial(4, architecture=networks[2], fitness=0.8, parent=2, rung=1, continues=3),
+        }
+    )
+    table = run_tables.ancestry(history, trial(0, search_trial=4))
+    assert [(row["change"], table.columns[-1].text(row)) for row in table.rows] == [
+        (networks[0], "\N{EN DASH}"),
+        ("add bn", "+10.00"),
+        ("remove conv(8); shared([conv(4) gap]) becomes shared([conv(6) gap])", "-2.00"),
+    ]
+
+
+def test_names_stay_text_in_the_tables_files():
+    names = [r"\input{secret} ^^5c", "=1+1", "[a]\n\n$5 #1_~"]
+    table = Table([Column("name", "Name")], [{"name": name} for name in names])
+    assert table.to_latex().decode().splitlines()[5:8] == [
+        r"\textbackslash{}input\{secret\} \textasciicircum{}\textasciicircum{}5c \\",
+        r"=1+1 \\",
+        r"{[}a] \$5 \#1\_\textasciitilde{} \\",
+    ]
+    assert b"\n'=1+1\n" in table.to_csv()
 
 
 def test_runs_with_different_budgets_are_not_pooled(simulate):

@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from hpcnas.engine.successive_halving import SuccessiveHalving
+from hpcnas.engine.successive_halving import FrontHalving, SuccessiveHalving
 from hpcnas.errors import Stopped
 from hpcnas.runs.ranking import best_first
 from tests.launching import rows
@@ -98,3 +98,15 @@ def test_the_candidates_of_an_extension_can_win(search):
     old = {each.architecture for each in history.finished("search").values()}
     assert history.plan.rungs > 1
     assert search(2, new_is_better, trials=len(old) + 20).history.finalists[0].architecture not in old
+
+
+def test_a_front_promotes_its_small_networks_and_not_the_beaten_ones():
+    halving = FrontHalving(2, 3, 32, lambda network: network.layers[0].units)
+    scores = {1000: 0.9, 1100: 0.89, 1200: 0.88, 900: 0.87, 10: 0.5, 20: 0.4, 100: 0.7, 150: 0.6, 200: 0.65}
+    for units, score in scores.items():
+        halving.add(trial(units - 1, fitness=score))
+    promoted = []
+    while (leader := next(halving.leaders()))[1]:
+        halving.promote(leader[0])
+        promoted.append(leader[0].architecture)
+    assert promoted == ["dense(1000)", "dense(10)", "dense(100)"]
