@@ -3,7 +3,7 @@
 import numpy as np
 
 # The prior on the temperature's logarithm is Student's t, whose heavy tails let many images overrule it.
-# Its centre and scale are those of short trainings on six data sets, measured on their validation images.
+# Its centre and scale are those of short trainings on four data sets, measured on their validation images.
 _CENTRE_WITH_SMOOTHING = -0.3  # label smoothing leaves a network less sure than it should be
 _SCALE = 0.2
 _FREEDOM = 4

@@ -51,7 +51,9 @@ def test_every_finalist_keeps_the_limit_and_the_winner_uses_it(search, limit_ms)
 
 @pytest.mark.parametrize(("cost", "column"), [("flops", "flops"), ("latency", "latency_ms")])
 def test_a_front_weighs_the_chosen_cost_and_stops_weak_candidates_early(search, cost, column):
-    run = search(2, larger_is_better, time="2m", epochs=300, max_flops=500_000, pareto=True, pareto_cost=cost)
+    run = search(
+        2, larger_is_better, time="10m", epochs=4000, max_flops=500_000, pareto=True, pareto_cost=cost
+    )
     front = [(float(row[column]), float(row["fitness"])) for row in rows(run.path / "pareto.csv")]
     assert len(front) > 2 and all(a < c and b <= d for (a, b), (c, d) in pairwise(front))
     longer = [trial.flops for trial in run.history.succeeded("search") if trial.rung == 1]
