@@ -11,6 +11,7 @@ from hpcnas.model.predictions import read_predictions
 from hpcnas.report import curve_figures, facts, methods, run_tables, search_figures, timeline, winner_figures
 from hpcnas.report.diagram import draw_network
 from hpcnas.report.page import Drawings, page_files
+from hpcnas.report.table import latex
 from hpcnas.runs.ranking import best_first
 from hpcnas.runs.run import IMAGES_PAGE, TEST_METRICS, TEST_PREDICTIONS, Run
 from hpcnas.runs.summary import remarks
@@ -64,7 +65,8 @@ def report_files(run: Run) -> dict[str, bytes]:
         "ancestry": run_tables.ancestry(history, final),
     }
     paragraph = methods.paragraph(run, final, bool(scores)) if final else ""
-    return ({"methods.txt": printable(f"{paragraph}\n").encode()} if paragraph else {}) | page_files(
+    texts = {"methods.txt": printable(paragraph), "methods.tex": latex(paragraph)}
+    return {name: f"{text}\n".encode() for name, text in texts.items() if text} | page_files(
         "run.html",
         drawings,
         tables,

@@ -36,7 +36,7 @@ _FILES = (
     *(f"ensemble/{name}" for name in (saved_model.CARD, saved_model.WEIGHTS, saved_model.TRAINED_ON)),
 )
 # Nothing tells these from the user's, so in a folder with no manifest they are never overwritten.
-_EVIDENCE = (TEST_PREDICTIONS, TEST_METRICS, IMAGES_PAGE, "methods.txt")
+_EVIDENCE = (TEST_PREDICTIONS, TEST_METRICS, IMAGES_PAGE, "methods.txt", "methods.tex")
 
 
 class Run:
