@@ -12,6 +12,7 @@ from typing import Any
 
 import jax
 
+from hpcnas.training import kernel_cache
 from hpcnas.training.kernels import Layout
 
 _YNNPACK_TAKES = "xla_cpu_experimental_ynn_fusion_type"
@@ -23,7 +24,7 @@ _CPU_OPTIONS = {
     _YNNPACK_TAKES: "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT,LIBRARY_FUSION_TYPE_REDUCE",
 }
 # Trying out tilings and algorithms makes compiling some twenty times as slow.
-_GPU_OPTIONS = {"xla_gpu_autotune_level": 0, "xla_gpu_enable_triton_gemm": False}
+GPU_OPTIONS = {"xla_gpu_autotune_level": 0, "xla_gpu_enable_triton_gemm": False}
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,7 @@ class Backend:
     dtype: str  # of feature maps; weights are always float32
     fused: bool = False  # whether a network is one program
     steps_a_call: int = 1
+    memory_bytes: int = 0  # of a GPU, that this process may use
     resident_bytes: int = 0  # images up to this size are copied to the device once, others batch by batch
     options: tuple[tuple[str, Any], ...] = ()
 
@@ -54,7 +56,14 @@ class Backend:
 
 def for_gpu(memory_bytes: int, dtype: str = "bfloat16") -> Backend:
     """Returns the choices for a GPU with this much memory. They also work on a CPU, slowly, for tests."""
-    return Backend("NHWC", dtype, fused=True, steps_a_call=10, resident_bytes=memory_bytes // 3)
+    return Backend(
+        "NHWC",
+        dtype,
+        fused=True,
+        steps_a_call=10,
+        memory_bytes=memory_bytes,
+        resident_bytes=memory_bytes // 3,
+    )
 
 
 @cache
@@ -67,7 +76,11 @@ def detect() -> Backend:
         return Backend("HWNC", "float32", options=_accepted(_CPU_OPTIONS))
     has_bfloat16 = float(getattr(device, "compute_capability", "8")) >= 8
     backend = for_gpu(device.memory_stats()["bytes_limit"], "bfloat16" if has_bfloat16 else "float32")
-    return replace(backend, options=_accepted(_GPU_OPTIONS))
+    options = _accepted(GPU_OPTIONS)
+    with_cache = (*options, *kernel_cache.shared_kernels().items())
+    return replace(
+        backend, options=with_cache if kernel_cache.computes_rightly(dict(with_cache)) else options
+    )
 
 
 def _accepted(options: dict[str, Any]) -> tuple[tuple[str, Any], ...]:

@@ -1,7 +1,7 @@
 """Trains the Flax module with `jax.grad` and Optax, as one program that takes several steps a call."""
 
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 import jax
@@ -11,14 +11,18 @@ import optax
 from jax import Array
 
 from hpcnas.architecture import Architecture, Task
+from hpcnas.architecture.blocks import Block
 from hpcnas.training import optimisers
 from hpcnas.training.backend import Backend
 from hpcnas.training.batches import Feed, batch_maker
+from hpcnas.training.gpu_program import GpuProgram
 from hpcnas.training.kernels.tuned import GPU_KERNELS
 from hpcnas.training.learner import Learner, Step, cross_entropy
 from hpcnas.training.network import Network, training_pass
-from hpcnas.training.recipes import Recipe
+from hpcnas.training.recipes import Optimiser, Recipe
 from hpcnas.training.variables import Arrays, SeenMoments, Variables, host_zeros, zeros
+
+_KEPT_NETWORKS = 64  # whose programs stay compiled, for when they train on
 
 
 class TrainState(NamedTuple):
@@ -27,15 +31,72 @@ class TrainState(NamedTuple):
     statistics: Arrays  # those that are carried from step to step
 
 
-class _JittedNetwork:
-    """Computes logits with the module compiled as one program."""
+class _Settings(NamedTuple):
+    """The recipe's numbers that a program takes as arguments, so that it serves any of their values."""
 
-    def __init__(self, module: Network, variables: Variables, batch: int, backend: Backend) -> None:
-        self.batch = batch
-        self._apply = backend.jit(lambda weights, x: module.apply(variables.nested(weights), x))
+    weight_decay: Any
+    smoothing: Any
 
-    def infer(self, weights: Arrays, x: Array) -> Array:
-        return self._apply(weights, x)
+
+class _Programs:
+    """Trains and applies one chain of layers. Each rung, seed and learning setting of it uses the same."""
+
+    def __init__(self, layers: tuple[Block, ...], task: Task, optimiser: Optimiser, backend: Backend) -> None:
+        self._variables = variables = Variables(Architecture(layers), task)
+        self._module = Network(Architecture(layers), task.classes, GPU_KERNELS)
+        self._optimiser = partial(optimisers.transformation, variables, optimiser)
+        self._make_batch = batch_maker(backend)
+        params = {name: jax.ShapeDtypeStruct(own.shape, own.dtype) for name, own in variables.params.items()}
+        self.optimiser_state = jax.eval_shape(self._optimiser(0.0).init, params)
+        self.train = GpuProgram(self._scan, backend, donate_argnums=0)
+        self.infer = GpuProgram(self._infer, backend)
+
+    def _infer(self, weights: Arrays, x: Array) -> Any:
+        return self._module.apply(self._variables.nested(weights), x)
+
+    def _scan(
+        self,
+        state: TrainState,
+        steps: Step,
+        counted: Array,
+        images: Array,
+        scaling: Array,
+        settings: _Settings,
+    ) -> tuple:
+        def step_if_counted(state: TrainState, given: tuple[Step, Array]) -> tuple[TrainState, tuple]:
+            step, counts = given
+            moved, measured = self._step(state, step, self._make_batch(images, step.plan, scaling), settings)
+            nothing = jax.tree.map(jnp.zeros_like, measured)
+            # A select, since a branch would make the GPU wait for the host.
+            return jax.tree.map(partial(jnp.where, counts), (moved, measured), (state, nothing))
+
+        state, measured = jax.lax.scan(step_if_counted, state, (steps, counted))
+        return state, *jax.tree.map(lambda by_step: by_step.sum(0) / counted.sum(), measured)
+
+    def _step(
+        self, state: TrainState, step: Step, x: Array, settings: _Settings
+    ) -> tuple[TrainState, tuple[SeenMoments, Array]]:
+        def loss_of(params: Arrays) -> tuple[Array, tuple]:
+            frozen = {name: state.params[name] for name in self._variables.frozen}  # and not differentiated
+            variables = self._variables.nested(params | frozen | state.statistics)
+            logits, *changed = training_pass(self._module, variables, x, step.noise[0])  # type: ignore[arg-type]
+            return cross_entropy(logits, step.labels, step.sample_weights, settings.smoothing), tuple(changed)  # type: ignore[arg-type]
+
+        (loss, (moments, statistics)), gradients = jax.value_and_grad(loss_of, has_aux=True)(state.params)
+        updates, memory = self._optimiser(settings.weight_decay).update(
+            gradients, state.optimiser, state.params
+        )
+        params = optax.apply_updates(state.params, optax.tree.scale(-step.learning_rate, updates))
+        seen, carried = self._variables.by_saved_name(moments, statistics)
+        return TrainState(params, memory, carried), (seen, loss)  # type: ignore[arg-type]
+
+
+_shared_programs = lru_cache(_KEPT_NETWORKS)(_Programs)
+
+
+class _JittedNetwork(NamedTuple):
+    batch: int
+    infer: GpuProgram
 
 
 class GpuLearner(Learner):
@@ -43,12 +104,10 @@ class GpuLearner(Learner):
 
     def __init__(self, architecture: Architecture, task: Task, recipe: Recipe, backend: Backend) -> None:
         super().__init__(architecture, task, recipe)
-        self._module = Network(architecture, task.classes, GPU_KERNELS)
-        self.network = _JittedNetwork(self._module, self.variables, recipe.batch, backend)
-        self._optimiser = optimisers.transformation(self.variables, recipe)
-        self._smoothing, self._steps_a_call = recipe.smoothing, backend.steps_a_call
-        self._make_batch = batch_maker(backend)
-        self._program = backend.jit(self._scan, donate_argnums=0)
+        self._programs = _shared_programs(architecture.layers, task, recipe.optimiser, backend)
+        self.network = _JittedNetwork(recipe.batch, self._programs.infer)
+        self._settings = jax.device_put(_Settings(np.float32(recipe.wd), np.float32(recipe.smoothing)))
+        self._steps_a_call = backend.steps_a_call
 
     def compile(self, feed: Feed, scaling: np.ndarray, blank: Step) -> None:
         weights = host_zeros(self.variables.all)
@@ -62,7 +121,7 @@ class GpuLearner(Learner):
         params = {name: weights[name] for name in self.variables.params}
         statistics = {name: weights[name] for name in self.variables.carried}
         # These optimisers all begin with zeros, which need no compiling.
-        memory = zeros(jax.eval_shape(self._optimiser.init, params))
+        memory = zeros(self._programs.optimiser_state)
         # The state is donated to the program, so it must not share the caller's memory.
         return TrainState(*jax.device_put((params, memory, statistics), may_alias=False))
 
@@ -74,27 +133,5 @@ class GpuLearner(Learner):
         padded = steps + steps[-1:] * (self._steps_a_call - len(steps))
         images, plans = feed.source([step.plan for step in padded])
         stacked = Step(*map(np.stack, zip(*padded, strict=True)))._replace(plan=np.stack(plans))
-        return self._program(self.state, stacked, np.arange(len(padded)) < len(steps), images, scaling)
-
-    def _scan(self, state: TrainState, steps: Step, counted: Array, images: Array, scaling: Array) -> tuple:
-        def step_if_counted(state: TrainState, given: tuple[Step, Array]) -> tuple[TrainState, tuple]:
-            step, counts = given
-            moved, measured = self._step(state, step, self._make_batch(images, step.plan, scaling))
-            nothing = jax.tree.map(jnp.zeros_like, measured)
-            # A select, since a branch would make the GPU wait for the host.
-            return jax.tree.map(partial(jnp.where, counts), (moved, measured), (state, nothing))
-
-        state, measured = jax.lax.scan(step_if_counted, state, (steps, counted))
-        return state, *jax.tree.map(lambda by_step: by_step.sum(0) / counted.sum(), measured)
-
-    def _step(self, state: TrainState, step: Step, x: Array) -> tuple[TrainState, tuple[SeenMoments, Array]]:
-        def loss_of(params: Arrays) -> tuple[Array, tuple]:
-            variables = self.variables.nested(params | state.statistics)
-            logits, *changed = training_pass(self._module, variables, x, step.noise[0])  # type: ignore[arg-type]
-            return cross_entropy(logits, step.labels, step.sample_weights, self._smoothing), tuple(changed)  # type: ignore[arg-type]
-
-        (loss, (moments, statistics)), gradients = jax.value_and_grad(loss_of, has_aux=True)(state.params)
-        updates, memory = self._optimiser.update(gradients, state.optimiser, state.params)
-        params = optax.apply_updates(state.params, optax.tree.scale(-step.learning_rate, updates))
-        seen, carried = self.variables.by_saved_name(moments, statistics)
-        return TrainState(params, memory, carried), (seen, loss)  # type: ignore[arg-type]
+        counted = np.arange(len(padded)) < len(steps)
+        return self._programs.train(self.state, stacked, counted, images, scaling, self._settings)

@@ -3,12 +3,14 @@
 A step moves each weight by -learning_rate * (direction + weight_decay * weight).
 """
 
+from typing import Any
+
 import jax
 import optax
 
 from hpcnas.architecture import Shape
 from hpcnas.training.muon import orthogonalise
-from hpcnas.training.recipes import MUON_MOMENTUM, Optimiser, Recipe
+from hpcnas.training.recipes import MUON_MOMENTUM, Optimiser
 from hpcnas.training.variables import Arrays, Variables
 
 _GRAM_BATCH = 128  # a GPU orthogonalises the smaller matrices as one batch, which takes fewer launches
@@ -41,9 +43,11 @@ def assign(variables: Variables, optimiser: Optimiser) -> dict[str, Optimiser]:
     }
 
 
-def transformation(variables: Variables, recipe: Recipe) -> optax.GradientTransformation:
-    """Builds the recipe's optimiser. Its updates are still to be multiplied by -learning_rate."""
-    assigned = assign(variables, recipe.optimiser) | dict.fromkeys(variables.frozen, "frozen")
+def transformation(
+    variables: Variables, optimiser: Optimiser, weight_decay: Any
+) -> optax.GradientTransformation:
+    """Builds an optimiser. Its updates are still to be multiplied by -learning_rate."""
+    assigned = assign(variables, optimiser) | dict.fromkeys(variables.frozen, "frozen")
     # Many small vectors are updated as one, since each launch costs a GPU more than their arithmetic.
     directions = {
         kind: optax.chain(DIRECTIONS[kind], optax.stateless(_orthogonalised))
@@ -55,7 +59,9 @@ def transformation(variables: Variables, recipe: Recipe) -> optax.GradientTransf
     }
     decayed = {name: is_matrix(variable.shape) for name, variable in variables.params.items()}
     decayed |= dict.fromkeys(variables.frozen, False)
-    return optax.chain(optax.partition(directions, assigned), optax.add_decayed_weights(recipe.wd, decayed))
+    return optax.chain(
+        optax.partition(directions, assigned), optax.add_decayed_weights(weight_decay, decayed)
+    )
 
 
 def _orthogonalised(updates: Arrays, _: object) -> Arrays:
