@@ -9,7 +9,7 @@ from hpcnas.cluster import nvidia
 
 Device = Literal["auto", "cpu", "gpu"]
 
-_GPU_SLOTS = 4  # a candidate fills a fraction of a GPU, and the others train while one compiles
+GPU_SLOTS = 4  # a candidate fills a fraction of a GPU, and the others train while one compiles
 GPU_MEMORY = 0.85  # the share that a GPU's workers take; CUDA and the compiled programs need the rest
 
 
@@ -36,7 +36,7 @@ class Placement:
 
     @property
     def slots(self) -> int:
-        return max(1, _GPU_SLOTS // self.sharers) if self.gpu else 1
+        return max(1, GPU_SLOTS // self.sharers) if self.gpu else 1
 
     def environment(self) -> dict[str, str]:
         """Returns the trainer's environment. It names the platform, so that JAX cannot fall back to a CPU."""

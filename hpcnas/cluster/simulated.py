@@ -13,18 +13,18 @@ class SimulatedPool:
     description = "simulated"
 
     def __init__(
-        self, workers: int, pretend: Callable[[Job], Outcome], charge_rank_zero: bool = False
+        self, workers: int, pretend: Callable[[Job], Outcome], charge_rank_zero: bool = False, slots: int = 1
     ) -> None:
         """A job takes as long as its outcome says. Rank 0's real computing time can be put on the clock."""
         self._ranks, self._pretend, self._charge = list(range(1, workers + 1)), pretend, charge_rank_zero
         self._clock, self._last_real = 0.0, time.perf_counter()
         self._due: list[tuple[float, int, int, Report]] = []
         self._freed: dict[int, float] = {}
-        self._order = itertools.count()
+        self._order, self._slots = itertools.count(), slots
 
     def start(self, setup: Setup) -> list[int]:
         for rank in self._ranks:
-            self._schedule(self.now(), rank, Ready(f"simulated:{rank}", "simulated", 1))
+            self._schedule(self.now(), rank, Ready(f"simulated:{rank}", "simulated", self._slots))
             self._schedule(self.now() + HEARTBEAT_S * rank / len(self._ranks), rank, Alive())
         return self._ranks
 

@@ -73,6 +73,11 @@ class Coordinator:
         return len({worker.device for worker in self.workers.values()})
 
     @property
+    def slots(self) -> float:
+        """How many candidates share a device, on average."""
+        return sum(worker.slots for worker in self.workers.values()) / self.devices
+
+    @property
     def pools(self) -> tuple[int, ...]:
         """The sizes of the sets of devices that can share a training."""
         return tuple(map(len, placement.pools(self.workers.values())))
