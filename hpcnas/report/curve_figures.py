@@ -42,11 +42,8 @@ def draw_precision_recall(predictions: Predictions) -> Figure:
     def curve(is_own: np.ndarray, scores: np.ndarray) -> Curve:
         precision, recall, _ = precision_recall_curve(is_own, scores, drop_intermediate=True)
         average = -np.diff(recall) @ precision[:-1]
-        return (
-            np.repeat(recall, 2)[1:],
-            np.repeat(precision, 2)[:-1],
-            average,
-        )  # steps, as the average assumes
+        # Steps, as the average assumes. The last precision is only a convention, and is left out.
+        return np.repeat(recall, 2)[1:-1], np.repeat(precision[:-1], 2), average
 
     figure, axes = _draw_curves(predictions, np.unique(predictions.labels), curve, "AP")
     axes.set(xlabel="Recall", ylabel="Precision")
@@ -93,7 +90,7 @@ def _draw_curves(
     figure = style.new_figure(_SIDE + 0.16 * (len(named) + bool(others)), _SIDE)
     axes = figure.subplots()
     for label, colour in zip(named, style.SERIES, strict=False):
-        name = f"{area} {curves[label][2]:.3f}  {class_label(label, predictions.class_names[label], 36)}"
+        name = f"{area} {curves[label][2]:.3f}  {class_label(label, predictions.class_names[label], 30)}"
         axes.plot(*_points(curves[label]).T, color=colour, linewidth=1.2, label=name, zorder=3)
     if others:
         faint = {"color": style.GREY, "linewidth": 0.6, "alpha": max(0.2, min(0.8, 8 / len(others)))}

@@ -43,7 +43,9 @@ def draw_confusion(cells: Sequence[tuple[int, int, int]], names: Sequence[str]) 
     shares = matrix / matrix.sum(1, keepdims=True).clip(min=1)
 
     height = float(np.clip(2.4 + 0.17 * len(names), 3, 5.6))
-    figure = style.new_figure(height, height + 0.9)
+    ticks = [class_label(*pair) for pair in enumerate(names)] if len(names) <= _MOST_NAMES else []
+    room = 0.05 * max(map(len, ticks), default=0)  # for the names
+    figure = style.new_figure(height + room / 2, min(height + 0.9 + room, style.WIDTH))
     axes = figure.subplots()
     edge = side * block - 0.5
     # Among many classes, errors are spread too thinly to show on an even scale.
@@ -54,8 +56,7 @@ def draw_confusion(cells: Sequence[tuple[int, int, int]], names: Sequence[str]) 
     axes.set(xlabel=f"Predicted class{blocks}", ylabel=f"True class{blocks}")
     axes.grid(False)
     axes.spines[:].set_visible(True)
-    if len(names) <= _MOST_NAMES:
-        ticks = [class_label(number, name) for number, name in enumerate(names)]
+    if ticks:
         axes.set_xticks(range(side), ticks, rotation=45, ha="right", rotation_mode="anchor")
         axes.set_yticks(range(side), ticks)
     if len(names) <= _MOST_COUNTS:

@@ -60,7 +60,8 @@ def _judge_paired(test: PairedTest, of_seeds: float | None) -> str:
     p_value = "p < 0.001" if test.p_value < 0.001 else f"p = {test.p_value:.3f}"
     figures = f"95% interval {100 * test.low:+.2f} to {100 * test.high:+.2f} points, paired test {p_value}"
     if test.p_value >= _SIGNIFICANT:
-        return f"That is within the noise ({figures})."
+        borderline = ", though only just" if test.low > 0 or test.high < 0 else ""
+        return f"That is within the noise{borderline} ({figures})."
     if of_seeds is None:
         return f"That exceeds the noise of the test images ({figures}); seeds were not varied."
     noise = math.hypot((test.high - test.low) / 2, _SIGMAS * math.sqrt(2 * of_seeds))
