@@ -10,9 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from hpcnas.data import Preprocessing, arrays, groups, labels, store, thumbnails, training_record
+from hpcnas.data import Preprocessing, arrays, find_images, groups, labels, store, thumbnails, training_record
 from hpcnas.data.contents import Contents, Part, counted, examples
 from hpcnas.data.decode import decode_files, progress
+from hpcnas.data.sources import read_contents
 from hpcnas.errors import InputError
 from hpcnas.model.metrics import TITLES, Score, measure, scores_csv
 from hpcnas.model.predictions import Predictions
@@ -144,6 +145,18 @@ class Evaluator:
         if not seen.all():
             note += f" Without them, accuracy is {(answers.answers == answers.labels)[~seen].mean():.2%}."
         return int(seen.sum()), note
+
+
+def labelled_images(source: str | Path, scratch: Path, class_names: Sequence[str]) -> Contents:
+    """Reads data as for training, and also a folder that holds just one of the model's classes."""
+    top = Path(source).expanduser()
+    inside = (
+        [path for path in top.iterdir() if not path.name.startswith(".")] if source and top.is_dir() else []
+    )
+    if len(inside) == 1 and inside[0].is_dir() and labels.clean(inside[0].name) in class_names:
+        files = [*map(str, find_images(inside[0].resolve()))]
+        return Contents([Part("test", files, [inside[0].name] * len(files))])
+    return read_contents(source, scratch)
 
 
 def _pixels(part: Part, preprocessing: Preprocessing) -> Iterator[np.ndarray | InputError]:

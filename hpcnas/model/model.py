@@ -18,7 +18,6 @@ from hpcnas.architecture import Architecture, Task, blocks, parse
 from hpcnas.data import find_images
 from hpcnas.data.arrays import as_array
 from hpcnas.data.contents import Contents, Part
-from hpcnas.data.sources import read_contents
 from hpcnas.errors import InputError
 from hpcnas.model import latency
 from hpcnas.runs.model_card import ModelCard, with_prefix
@@ -104,14 +103,14 @@ class Model:
 
         A data set with a test split is scored on that. The intervals resample the `groups`, if there are any.
         """
-        from hpcnas.model.evaluation import Evaluator
+        from hpcnas.model.evaluation import Evaluator, labelled_images
 
         is_path = isinstance(data, str | os.PathLike)
         if is_path != (labels is None) or (is_path and groups is not None):
             raise InputError("give a data set's name or path alone, or an array of images with their labels")
         with TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
             if labels is None:
-                contents = read_contents(cast(str | Path, data), Path(scratch))
+                contents = labelled_images(cast(str | Path, data), Path(scratch), self.class_names)
             else:
                 contents = Contents([Part("test", as_array(data, "images"), labels, groups)])
             record = self.folder / TRAINED_ON if self.folder else None

@@ -55,6 +55,15 @@ def remarks(run: Run, winner: SummaryRow) -> list[str]:
             "Fine-tuning scored clearly worse on the validation images than the model that it began with, "
             "so the saved model has that one's weights."
         )
+    limit_s, taken_s = (
+        run.info.settings.get("max_latency"),
+        run.history.findings.latencies_s.get(winner.final.architecture),
+    )
+    if limit_s and taken_s and taken_s > limit_s:
+        found.append(
+            "The winner kept --max-latency when it was timed before its training, but not when it was saved. "
+            "The machine may have been busy: time it again with the model's `latency()`."
+        )
     if winner.final.role == "ablation":
         found.append("The best finalist was also trained with less augmentation, and that training won.")
     return [*found, *filter(None, [_gain_remark(run, winner), verdict(run.history, run.info.metric)])]

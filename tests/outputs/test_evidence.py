@@ -181,6 +181,7 @@ def test_classes_are_matched_by_name_and_training_images_are_counted(run):
 
     np.savez("test-only.npz", x_test=new[1:3], y_test=[0, 1], class_names=NAMES[1:])
     assert [row["label"] for row in model.evaluate("test-only.npz").predictions] == NAMES[1:]
+    assert len(model.evaluate(write_folders(Path("one"), new[:4], ["low"] * 4)).predictions) == 4
     with pytest.raises(hpcnas.InputError, match="none of the model's"):
         model.evaluate(new, np.arange(90) % 2)
     with pytest.raises(hpcnas.InputError, match="with their labels"):
@@ -192,6 +193,8 @@ def test_evaluate_leaves_out_unreadable_files_and_spares_the_users(run, capsys):
     (data / "low/1.png").write_text("no image")
     assert "Unreadable images left out: 1" in command(capsys, "evaluate", run.path, data, "--out", "scores")
     assert all(row["label"] == Path(row["file"]).parent.name for row in rows(Path("scores/predictions.csv")))
+    inside = [command(capsys, "evaluate", run.path, data, "--out", data / "scores") for _ in range(2)]
+    assert all("On 8 images" in printed for printed in inside)
     Path("scores/metrics.csv").write_text("mine")
     for out, message in (("scores", "would be overwritten"), (data, "holds the data")):
         with pytest.raises(hpcnas.InputError, match=message):
