@@ -6,6 +6,9 @@ from typing import Literal
 
 from hpcnas.data import limits
 
+DEFAULT_PIXELS = 96 * 96  # larger images are shrunk, since a search trains hundreds of networks
+BACKBONE_PIXELS = 224 * 224  # on which most pretrained networks were trained
+
 
 @dataclass(frozen=True)
 class DataOptions:

@@ -10,13 +10,10 @@ import numpy as np
 
 from hpcnas.data import arrays, limits, values
 from hpcnas.data.image_files import ImageFile, upright_size
-from hpcnas.data.options import DataOptions
+from hpcnas.data.options import BACKBONE_PIXELS, DEFAULT_PIXELS, DataOptions
 from hpcnas.data.pictures import Picture
 from hpcnas.data.preprocessing import Preprocessing
 from hpcnas.errors import InputError
-
-DEFAULT_PIXELS = 96 * 96  # larger images are shrunk, since a search trains hundreds of networks
-BACKBONE_PIXELS = 224 * 224  # on which most pretrained networks were trained
 
 _WHITE = {"8-bit": 255, "integer": 65535, "float": 1}
 _STRAY = 0.1  # a smaller share of the files does not decide for the rest

@@ -11,10 +11,11 @@ from pathlib import Path
 
 import numpy as np
 
+from hpcnas.atomic import write_atomically
 from hpcnas.data import cache, duplicates, neighbours, thumbnails
 from hpcnas.errors import InputError
 
-_COPIES = "copies.npy"
+_COPIES, _JOINED = "copies.npy", "joined.npz"
 
 
 def make(folder: Path, hashes: np.ndarray, indices: np.ndarray, earlier: str | None) -> bytes:
@@ -23,9 +24,13 @@ def make(folder: Path, hashes: np.ndarray, indices: np.ndarray, earlier: str | N
     return _packed([*([_read(earlier)] if earlier else []), (hashes, signatures)])
 
 
-def join(paths: list[Path]) -> bytes:
-    """Returns one record of all the images in the records at these paths."""
-    return _packed([_read(str(path)) for path in paths])
+def share(paths: list[Path]) -> Path:
+    """Joins these records into one in the cache, where every rank is sure to see it."""
+    record = _packed([_read(str(path)) for path in paths])
+    return (
+        cache.entry("trained-on", [record], lambda folder: write_atomically(folder / _JOINED, record))
+        / _JOINED
+    )
 
 
 def _packed(records: list[tuple[np.ndarray, np.ndarray]]) -> bytes:

@@ -8,15 +8,22 @@ from hpcnas.runs.events import Entry, Finalists
 from hpcnas.runs.run import Run
 from hpcnas.training.job import FullJob
 from hpcnas.workflow.finalists import FinalistChooser
+from hpcnas.workflow.race import BothKinds, Race
 
 _ATTEMPTS = 3  # in one job
 
 
 def train_finalists(
-    coordinator: Coordinator, job: FullJob, ends_s: float | None, chooser: FinalistChooser, policy: Policy
+    coordinator: Coordinator,
+    job: FullJob,
+    ends_s: float | None,
+    scratch: FinalistChooser,
+    policy: Policy,
+    race: Race | None = None,
 ) -> None:
     """Trains the chosen networks. If all of them fail, the next best follow."""
     run, history, attempts = coordinator.run, coordinator.run.history, 0
+    chooser = BothKinds(scratch, race, ends_s) if race else scratch
     # Against the clock, cores do more for one training than for a runner-up's.
     needed = chooser.needed() if ends_s else coordinator.devices
     final_round = FinalRound.on(coordinator.pools, needed, job.recipe.batch, policy)
@@ -32,8 +39,9 @@ def train_finalists(
 
     choose_unless_one_is_left()
     entries = [*history.finalists]
+    adapt = race.adapt if race else lambda job: job
     coordinator.carry_out(
-        FullTrainings(coordinator, entries, job, final_round, ends_s, choose_unless_one_is_left)
+        FullTrainings(coordinator, entries, job, final_round, ends_s, choose_unless_one_is_left, adapt)
     )
 
 

@@ -6,9 +6,12 @@ from pathlib import Path
 
 from hpcnas import data
 from hpcnas.config.settings import Settings, TrainingSettings
-from hpcnas.data import DataOptions, Dataset
+from hpcnas.data import DataOptions, Dataset, training_record
 from hpcnas.data.files import is_image, walk
 from hpcnas.errors import InputError
+from hpcnas.pretrained import backbones
+from hpcnas.pretrained.files import Files, locate
+from hpcnas.runs import saved_model
 from hpcnas.runs.info import read_info
 from hpcnas.runs.run import FOLDERS
 from hpcnas.training.metric_names import default_metric
@@ -22,7 +25,7 @@ def load_data(settings: Settings, source: Source | None = None, trained_on: Path
 
     A continued run gets them as the release that began it did.
     """
-    options = replace(settings.data_options(), trained_on=str(trained_on.absolute()) if trained_on else None)
+    options = _after_earlier_models(settings, trained_on)
     if earlier := settings.out and read_info(Path(settings.out)):
         options = replace(options, format=earlier.data.format)
     dataset = source(options) if source else data.prepare(settings.data, options)
@@ -34,7 +37,41 @@ def load_data(settings: Settings, source: Source | None = None, trained_on: Path
 
 def fetch_and_summarise(settings: Settings) -> str:
     """Fills the caches with all that a search with these settings reads, and says what that is."""
-    return data.summarise(load_data(settings))
+    lines = []
+    for found in locate_backbones(settings):
+        backbone, origin = backbones.load(found), found.provenance()
+        revision = f", revision {origin.revision[:12]}" if origin.revision else ""
+        lines.append(
+            f"Backbone     {found.name}: {backbone.block}{revision}, licence {origin.licence or 'not named'}"
+        )
+    return "\n".join([data.summarise(load_data(settings)), *lines])
+
+
+def locate_backbones(settings: Settings) -> list[Files]:
+    """Finds the files of --pretrained, and downloads those that are not yet in the cache."""
+    return [locate(name) for name in settings.pretrained or ()]
+
+
+def _after_earlier_models(settings: Settings, trained_on: Path | None) -> DataOptions:
+    """Returns options that keep the training images of earlier models out of the splits that are drawn.
+
+    Those images are recognised best if they are decoded as they were for the model.
+    """
+    options = settings.data_options()
+    if settings.model:
+        preprocessing = saved_model.read_card(Path(settings.model)).preprocessing
+        options = replace(options, for_backbones=preprocessing.for_backbones)
+    elif models := [found.folder for found in locate_backbones(settings) if found.is_own_model]:
+        if lacking := [folder for folder in models if not (folder / saved_model.TRAINED_ON).is_file()]:
+            raise InputError(
+                f"{lacking[0]} has no record of its training images, so a split might test on them. "
+                "Fine-tune it with the train command instead"
+            )
+        preprocessing = saved_model.read_card(models[0]).preprocessing
+        size = options.image_size or preprocessing.shape[:2]
+        options = replace(options, image_size=size, for_backbones=preprocessing.for_backbones)
+        trained_on = training_record.share([folder / saved_model.TRAINED_ON for folder in models])
+    return replace(options, trained_on=str(trained_on.absolute()) if trained_on else None)
 
 
 def recipe_for(settings: TrainingSettings, dataset: Dataset) -> Recipe:

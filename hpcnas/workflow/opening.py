@@ -27,7 +27,7 @@ from hpcnas.runs.info import Command, DataInfo, Hardware, RunInfo, read_info
 from hpcnas.runs.lock import lock_run
 from hpcnas.runs.run import LiveRun, check_room_for_run
 from hpcnas.training.recipes import Recipe
-from hpcnas.workflow.loading import check_out_is_not_data, recipe_for
+from hpcnas.workflow.loading import check_out_is_not_data, locate_backbones, recipe_for
 
 _SLURM_MARGIN_S = 10.0
 
@@ -166,8 +166,14 @@ def _info(
             f"cannot continue {path}: it was trained from {origin}, and this command starts from other "
             "weights. Choose another --out"
         )
+    pretrained = tuple(found.provenance() for found in locate_backbones(settings))
+    for before, present in zip(earlier.pretrained if earlier else (), pretrained, strict=False):
+        if before.checksums != present.checksums:
+            raise InputError(
+                f"cannot continue {path}: the files of {present.name} have changed. Choose another --out"
+            )
     chosen = settings.model_dump(mode="json", exclude={"out"}) | {"metric": recipe.metric}
     libraries = {name: version(name) for name in ("jax", "flax", "optax", "numpy", "mpi4py")}
     versions = {"hpcnas": __version__, "python": platform.python_version(), **libraries}
     run_id = earlier.id if earlier else f"{secrets.token_hex(4)}-"
-    return RunInfo(command, chosen, facts, versions, id=run_id, start_weights=checksum)
+    return RunInfo(command, chosen, facts, versions, id=run_id, start_weights=checksum, pretrained=pretrained)

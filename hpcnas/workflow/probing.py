@@ -3,6 +3,7 @@
 from dataclasses import replace
 from statistics import median
 
+from hpcnas.architecture.blocks import Chain
 from hpcnas.engine.coordinator import Coordinator
 from hpcnas.engine.phase import Assignment, FixedJobs
 from hpcnas.planning import estimates
@@ -12,7 +13,7 @@ from hpcnas.planning.regularisation import first_tried
 from hpcnas.runs.events import Trial
 from hpcnas.spaces import Choices, Limits
 from hpcnas.spaces.default import DefaultSpace, least_flops, usual_flops
-from hpcnas.spaces.stages import STARTING_DESIGNS, Design
+from hpcnas.spaces.stages import STARTING_DESIGNS, Design, resizings
 from hpcnas.training.job import ProbeJob
 from hpcnas.workflow.judging import LATE_S, judgements
 
@@ -52,8 +53,10 @@ def probe(coordinator: Coordinator, problem: Problem, time_s: float | None, poli
 
 def _widest(design: Design, size: float, problem: Problem) -> str:
     """Returns the design's text, without augmentation and at `size` times the usual FLOPs."""
-    task, plain = problem.task, Choices(lr=(problem.recipe.lr,), flip=(0,), shift=(0,))
-    flops = max(size * usual_flops(task), least_flops(task))
+    task, resolutions = problem.task, tuple(problem.choices.get("resolution", ()))
+    plain = Choices(lr=(problem.recipe.lr,), flip=(0,), shift=(0,), resolution=resolutions)
+    resized = task._replace(shape=Chain(resizings(task.shape, resolutions)[0]).output(task.shape))
+    flops = max(size * usual_flops(resized), least_flops(resized))
     return str(DefaultSpace(task, Limits(flops=flops, choices=plain)).widest(design) or "gap")
 
 

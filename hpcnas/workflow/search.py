@@ -1,5 +1,6 @@
 """Runs a search from start to end. Each step first asks the journal whether an earlier job has done it."""
 
+import math
 import time
 from dataclasses import replace
 from functools import cache
@@ -13,6 +14,7 @@ from hpcnas.architecture import Architecture, parse
 from hpcnas.cluster.protocol import Pool
 from hpcnas.config.settings import Settings
 from hpcnas.data import Dataset
+from hpcnas.data.options import DEFAULT_PIXELS
 from hpcnas.engine.progress import Display
 from hpcnas.engine.search_phase import SearchPhase
 from hpcnas.errors import InputError
@@ -21,6 +23,7 @@ from hpcnas.planning.inputs import Allocation, Problem
 from hpcnas.planning.planner import make_plan, margin_for_replacing_first
 from hpcnas.planning.policy import Policy
 from hpcnas.planning.regularisation import final_augmentation
+from hpcnas.pretrained.backbones import load
 from hpcnas.runs.events import Budget, Searched, WarmStart
 from hpcnas.runs.history import History
 from hpcnas.runs.info import read_info
@@ -32,13 +35,15 @@ from hpcnas.workflow.final_round import train_finalists
 from hpcnas.workflow.finalists import FinalistChooser
 from hpcnas.workflow.judging import judge_with_fittest, judgements
 from hpcnas.workflow.limits import limits_for
-from hpcnas.workflow.loading import recipe_for
+from hpcnas.workflow.loading import locate_backbones, recipe_for
 from hpcnas.workflow.opening import OpenRun, open_run, task_of
 from hpcnas.workflow.probing import probe
+from hpcnas.workflow.race import Race
 from hpcnas.workflow.selection import conclude, revisit, validation_precision
 from hpcnas.workflow.warm_start import read_evaluations
 
 POLICY = Policy()
+_LEAST_PHOTOGRAPH = 32  # pixels a side
 
 
 def pose_problem(settings: Settings, data: Dataset) -> tuple[Problem, Architecture]:
@@ -53,7 +58,7 @@ def pose_problem(settings: Settings, data: Dataset) -> tuple[Problem, Architectu
         recipe,
         space_type,
         limits_for(settings, data, recipe, space_type),
-        settings.choices,
+        _resolutions(settings, data, space_type) | settings.choices,
         pareto=settings.pareto,
         has_named_baseline=bool(settings.named_baseline),
     )
@@ -67,10 +72,19 @@ def pose_problem(settings: Settings, data: Dataset) -> tuple[Problem, Architectu
     return replace(problem, stops_early=strategy.stops_early), fitting[0]
 
 
+def _resolutions(settings: Settings, data: Dataset, space_type: type[Space]) -> dict[str, list]:
+    """Keeps new networks at the usual resolution or below, where the images are larger only for backbones."""
+    zoom = math.sqrt(DEFAULT_PIXELS / math.prod(data.shape[:2]))
+    if not settings.pretrained or settings.image_size or zoom >= 1 or not space_type.takes_choices:
+        return {}
+    return {"resolution": [round(share * zoom * max(data.shape[:2])) for share in (1, 2 / 3, 1 / 2)]}
+
+
 def run_search(settings: Settings, data: Dataset, pool: Pool, display: Display) -> LiveRun:
     """Searches, trains the finalists and saves the winner, or does what is left of that."""
     # Whatever is wrong with the input shows before a folder is made.
     problem, fitting = pose_problem(settings, data)
+    backbones = [load(files) for files in locate_backbones(settings)]
     read = cache(read_evaluations)
     if not (settings.out and read_info(Path(settings.out))):  # a continued run has them in its journal
         for source in settings.warm_start:
@@ -88,20 +102,31 @@ def run_search(settings: Settings, data: Dataset, pool: Pool, display: Display) 
             if source not in history.warm_start:
                 run.record(WarmStart(at_s=coordinator.now(), source=source, evaluations=read(source)))
         opened.start_workers()
+        race = Race(opened, settings, problem, backbones, POLICY) if backbones else None
+        if not race and not settings.preset and _look_like_photographs(data):
+            display.say(
+                "On photographs, --pretrained is usually far more accurate. It downloads 135 MB once."
+            )
 
         if history.budget and history.searched and not history.done:
             # Trainings that are under way are finished first, whatever a new budget may add.
             ends_s = min(filter(None, (history.budget.time, settings.time)), default=None)
-            _final_round(opened, settings, problem, fitting, ends_s)
+            _final_round(opened, settings, problem, fitting, ends_s, race)
         if _extends(settings, history):
             found = probe(coordinator, problem, settings.time, POLICY)
+            if race:
+                race.screen()
             allocation = Allocation(coordinator.pools, settings.time, settings.trials, coordinator.now())
             plan = make_plan(problem, allocation, found, POLICY, history.plan)
             run.record(Budget(at_s=coordinator.now(), time=settings.time, trials=settings.trials, plan=plan))
         if not history.done:
-            _search(opened, settings, problem)
-            _final_round(opened, settings, problem, fitting, settings.time)
+            _search(opened, settings, problem, race)
+            _final_round(opened, settings, problem, fitting, settings.time, race)
         return run
+
+
+def _look_like_photographs(data: Dataset) -> bool:
+    return data.shape[2] == 3 and min(data.shape[:2]) >= _LEAST_PHOTOGRAPH and data.images.dtype == "uint8"
 
 
 def _extends(settings: Settings, history: History) -> bool:
@@ -125,7 +150,7 @@ def _strategy(settings: Settings, space: Space, trials_so_far: int) -> strategie
     return strategy
 
 
-def _search(opened: OpenRun, settings: Settings, problem: Problem) -> None:
+def _search(opened: OpenRun, settings: Settings, problem: Problem, race: Race | None) -> None:
     coordinator, history, display = (
         opened.coordinator,
         opened.coordinator.run.history,
@@ -135,24 +160,35 @@ def _search(opened: OpenRun, settings: Settings, problem: Problem) -> None:
     assert plan
     strategy = _strategy(settings, problem.space(plan.max_flops, plan.choices), history.next_number("search"))
     job = CandidateJob("", problem.recipe, plan.search_steps, seed=settings.seed)
+    if race:
+        race.screen()
     display.say(f"Searching by {settings.strategy} {describe_search(plan, problem, settings.trials, POLICY)}")
     display.begin("Searching", plan.search_until_s, settings.trials, len(history.first_rung()))
     began, computed = coordinator.now(), time.process_time()
     # A strategy's small products would have threads spin on the workers' cores.
     with threadpool_limits(1, "blas"):
-        coordinator.carry_out(SearchPhase(coordinator, strategy, job, plan, POLICY))
+        phase = SearchPhase(coordinator, strategy, job, plan, POLICY)
+        coordinator.carry_out(race.cut_short(phase) if race else phase)
     load = (time.process_time() - computed) / max(coordinator.now() - began, 1)
     coordinator.run.record(Searched(at_s=coordinator.now(), rank_zero_load=load))
 
 
 def _final_round(
-    opened: OpenRun, settings: Settings, problem: Problem, fitting: Architecture, ends_s: float | None
+    opened: OpenRun,
+    settings: Settings,
+    problem: Problem,
+    fitting: Architecture,
+    ends_s: float | None,
+    race: Race | None,
 ) -> None:
     history, recipe = opened.coordinator.run.history, problem.recipe
     plan = history.plan
     assert plan
     space = problem.space(plan.max_flops, plan.choices)
-    if not history.finalists:
+    prepare_evidence(opened, problem.limits)
+    if race:
+        race.follow_up(ends_s)
+    if not history.finalists and not (race and race.takes_all(ends_s, bool(race.entries(1, ends_s)))):
         judge_with_fittest(opened.coordinator, problem, plan, ends_s, POLICY)
     chooser = FinalistChooser(
         history,
@@ -168,6 +204,5 @@ def _final_round(
         doubts_all=bool(plan.search_until_s) and problem.stops_early,
     )
     job = FullJob("", replace(recipe, folds=1), recipe.steps(plan.final_epochs, len(opened.data.train)))
-    prepare_evidence(opened, problem.limits)
-    train_finalists(opened.coordinator, job, ends_s, chooser, POLICY)
+    train_finalists(opened.coordinator, job, ends_s, chooser, POLICY, race)
     conclude(opened, problem.limits, saves_front=settings.pareto)

@@ -1,0 +1,112 @@
+"""The networks that are made of one backbone: a resolution, a cut, a pooling, and what is fine-tuned."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from hpcnas.architecture import Architecture, Learning, Shape, parse
+from hpcnas.architecture.blocks import Resize, VisionTransformer
+from hpcnas.architecture.blocks.backbone import Backbone
+from hpcnas.errors import InputError
+from hpcnas.pretrained.backbones import Pretrained
+from hpcnas.spaces import Space
+
+# Each head is the stages that are cut off, the stages that are tapped, and the pooling.
+_TRANSFORMER_HEADS = (
+    (0, 1, "token_mean"),
+    (0, 4, "token"),
+    (0, 4, "token_mean"),
+    (2, 2, "token_mean_max"),
+)
+_CONVOLUTIONAL_HEADS = (0, 1, "mean"), (0, 3, "mean"), (0, 2, "mean_max"), (1, 2, "mean")
+_RANK = 8
+_WEIGHT_DECAY = 0.05
+
+
+@dataclass(frozen=True, eq=False)
+class BackboneSpace:
+    backbone: Pretrained
+    within: Space  # whose task and limits hold
+
+    @property
+    def name(self) -> str:
+        return self.backbone.name
+
+    @property
+    def is_transformer(self) -> bool:
+        return isinstance(self.backbone.block, VisionTransformer)
+
+    @cached_property
+    def block(self) -> Backbone:
+        """The backbone, cut where it must be to keep within the limits at its least resolution."""
+        whole, least = self.backbone.block, self.backbone.sizes(self.within.task.shape)[0]
+        cuts = (replace(whole, depth=depth) for depth in range(whole.depth, 0, -1))
+        return next((block for block in cuts if self.fits(network(least, block))), whole)
+
+    @cached_property
+    def sizes(self) -> list[Shape]:
+        """The resolutions that keep within the limits, the smallest first."""
+        sizes = self.backbone.sizes(self.within.task.shape)
+        return [size for size in sizes if self.fits(network(size, self.block))]
+
+    def fits(self, architecture: Architecture) -> bool:
+        within = self.within
+        try:
+            cost = architecture.cost(within.task)
+        except InputError:
+            return False
+        layers = within.limits.layers or len(architecture.layers) + 1
+        return (
+            cost.params <= within.max_params
+            and cost.flops <= within.max_flops
+            and len(architecture.layers) < layers
+        )
+
+    def heads(self, size: Shape) -> list[Architecture]:
+        """Lists the frozen networks, whose features are all among those of `features`."""
+        depth, forms = self.block.depth, _TRANSFORMER_HEADS if self.is_transformer else _CONVOLUTIONAL_HEADS
+        blocks = (
+            replace(self.block, depth=depth - cut, taps=min(taps, depth - cut + 1), pool=pool)  # type: ignore[arg-type]
+            for cut, taps, pool in forms
+            if cut < depth or not cut
+        )
+        return list(filter(self.fits, dict.fromkeys(network(size, block) for block in blocks)))
+
+    def features(self, size: Shape) -> Architecture:
+        """Returns the network that computes the features of all the heads at once."""
+        forms = _TRANSFORMER_HEADS if self.is_transformer else _CONVOLUTIONAL_HEADS
+        taps = min(max(cut + taps for cut, taps, _ in forms), self.block.depth + 1)
+        return network(size, replace(self.block, taps=taps, pool=max((pool for *_, pool in forms), key=len)))  # type: ignore[arg-type]
+
+    def tunings(self) -> list[tuple[Backbone, Learning]]:
+        """Lists ways to fine-tune, the likeliest first."""
+        block, depth = self.block, self.block.depth
+        if self.is_transformer:
+            ways = [
+                (replace(block, tune=max(depth // 3, 1)), 1e-4),
+                (replace(block, tune=depth, rank=_RANK), 1e-3),  # type: ignore[call-arg]
+                (replace(block, tune=depth + 1), 3e-5),
+            ]
+        else:
+            ways = [
+                (replace(block, tune=max(depth, 1)), 1e-3),
+                (replace(block, tune=depth + 1), 3e-4),
+                (replace(block, tune=max(depth // 2, 1)), 1e-3),
+            ]
+        return [(tuned, Learning(lr=rate, wd=_WEIGHT_DECAY)) for tuned, rate in dict.fromkeys(ways)]
+
+
+def network(size: Shape, block: Backbone, learning: Learning = Learning()) -> Architecture:  # noqa: B008
+    """Returns the network that resizes the images for a backbone."""
+    return Architecture((Resize(*size), block), learning)
+
+
+def parts_of(text: str) -> tuple[Shape, Backbone]:
+    """Returns the resolution and the backbone that `network` was given."""
+    resize, block = parse(text).layers
+    assert isinstance(resize, Resize) and isinstance(block, Backbone)
+    return (resize.height, resize.width), block
+
+
+def untuned(block: Backbone) -> Backbone:
+    """Returns the frozen backbone from which this one starts."""
+    return replace(block, **{name: 0 for name in ("tune", "rank") if name in block.genes})  # type: ignore[arg-type]

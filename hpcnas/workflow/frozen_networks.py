@@ -1,0 +1,176 @@
+"""Has the workers compute backbones' frozen features once, and fit heads to them."""
+
+import math
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from itertools import chain, count
+from statistics import median
+
+import numpy as np
+from safetensors.numpy import save
+
+from hpcnas.architecture import Architecture
+from hpcnas.atomic import write_atomically
+from hpcnas.engine.phase import Assignment, FixedJobs
+from hpcnas.pretrained import slices
+from hpcnas.pretrained.jobs import FeatureJob, FinalHeadJob, HeadJob
+from hpcnas.pretrained.planning import RacePolicy
+from hpcnas.pretrained.space import BackboneSpace, parts_of
+from hpcnas.runs.events import Trial
+from hpcnas.training.job import Job, Purpose
+from hpcnas.workflow.opening import OpenRun
+
+# The rungs of a backbone's trials.
+SCREENED, RANKED, TUNED = range(3)
+
+
+class _Slices(FixedJobs):
+    """Leaves out the slices that may be missing, once their deadline has passed."""
+
+    def ask(self, count: int, now: float) -> list[Assignment]:
+        self._left = [job for job in self._left if now < (job.job.deadline_s or math.inf)]
+        return super().ask(count, now)
+
+
+class FrozenNetworks:
+    """Each step does only what the journal and the run's folder do not hold yet."""
+
+    def __init__(self, opened: OpenRun, spaces: list[BackboneSpace], seed: int, policy: RacePolicy) -> None:
+        self._coordinator, self._run, self._data = opened.coordinator, opened.coordinator.run, opened.data
+        self._recipe, self._seed, self._policy = replace(opened.recipe, folds=1), seed, policy
+        self._spaces = spaces
+        shuffled = np.random.default_rng(seed).permutation(self._data.train)
+        # An earlier model shows its worth only on images that it has not seen, so those come first.
+        self._train = shuffled[np.argsort(self._data.seen[shuffled], kind="stable")][: policy.most_frozen]
+
+    def sample(self, networks: dict[BackboneSpace, Architecture], seconds: float | None) -> None:
+        """Gives each backbone the same time for the features of as many training images as it can."""
+        policy, devices = self._policy, self._coordinator.devices
+        left = {space: str(network) for space, network in networks.items() if not self._files(space, network)}
+        images = self._train[: policy.most_screened if seconds else policy.screened_without_clock]
+        if self._data.seen[images].all():
+            images = np.concatenate([self._data.val, images])[: len(images)]
+        shares = min(max(devices // len(networks), 1), math.ceil(len(images) / policy.least_screened))
+        max_s = seconds / math.ceil(len(networks) / devices) if seconds else math.inf
+        jobs = (
+            self._feature_job(
+                space, text, images[share::shares], policy.least_screened // shares, max_s=max_s
+            )
+            for space, text in left.items()
+            for share in range(shares)
+        )
+        self.carry_out(jobs, SCREENED)
+
+    def complete(self, space: BackboneSpace, text: str, image_s: float, until_s: float | None) -> None:
+        """Computes the features that are missing. After `until_s` it adds no more training images."""
+        data, devices = self._data, self._coordinator.devices
+        held, first = slices.images_in(self._files(space, text)), self._policy.screened_without_clock
+        needed = np.concatenate([self._train[:first], data.val, data.test])
+        jobs = []
+        for images, deadline_s in ((needed, None), (self._train[first:], until_s)):
+            images = images[~np.isin(images, held)]
+            rounds = math.ceil(len(images) * image_s / self._policy.slice_s / devices)
+            parts = np.array_split(images, max(min(rounds * devices, len(images) // 16), 1))
+            jobs += [
+                self._feature_job(space, text, part, 1, deadline_s=deadline_s) for part in parts if len(part)
+            ]
+        self.carry_out(jobs, RANKED)
+
+    def image_s(self, space: BackboneSpace, text: object) -> float:
+        """Returns one device's measured time for an image."""
+        return median(trial.usual_step_s for trial in self.trials("features", space, [text]))
+
+    def heads(self, features: dict[BackboneSpace, str], rung: int) -> dict[BackboneSpace, Trial]:
+        """Cross-validates the heads on each backbone's features, and returns the best of each."""
+        texts = {space: [*map(str, space.heads(parts_of(own)[0]))] for space, own in features.items()}
+        jobs = [
+            self._head_job(HeadJob, space, features[space], text, with_val=rung == SCREENED)
+            for space in features
+            for text in texts[space]
+            if self._files(space, features[space]) and not self.trials("pretrained", space, [text], rung)
+        ]
+        self.carry_out(jobs, rung)
+        found = {space: self.trials("pretrained", space, texts[space], rung) for space in features}
+        return {space: min(own, key=lambda head: head.loss or 0) for space, own in found.items() if own}
+
+    def finalise(self, space: BackboneSpace, features: str, text: str) -> None:
+        """Makes a frozen network one of the run's full trainings."""
+        if not any(map(self._run.has_weights_of, self.trials("final", space, [text]))):
+            self.carry_out([self._head_job(FinalHeadJob, space, features, text, save_to="")], 0)
+
+    def start_for(self, space: BackboneSpace, features: str, text: str) -> str:
+        """Returns the file of a frozen network with a fitted head, from which fine-tuning starts."""
+        for attempt in range(2):
+            for trial in self.trials("pretrained", space, [text], TUNED):
+                if (file := self._run.weights_of(trial.trial, "pretrained")).exists():
+                    return str(file)
+            if not attempt and self._files(space, features):
+                self.carry_out([self._head_job(HeadJob, space, features, text, save_to="")], TUNED)
+        return self.weights(space)  # with a new head
+
+    def trials(
+        self, purpose: Purpose, space: BackboneSpace, networks: Iterable[object], rung: int | None = None
+    ) -> list[Trial]:
+        """Returns the successful trials of these networks."""
+        texts = set(map(str, networks))
+        return [
+            trial
+            for trial in self._run.history.succeeded(purpose)
+            if trial.pretrained == space.name and trial.architecture in texts and rung in (None, trial.rung)
+        ]
+
+    def carry_out(self, jobs: Iterable[Job], rung: int) -> None:
+        """Numbers jobs of one purpose, gives a file to each whose `save_to` is empty, and runs them."""
+        assignments, numbers = [], None
+        for job in jobs:
+            numbers = numbers or self._numbers(job.purpose)
+            number = next(numbers)
+            if getattr(job, "save_to", None) == "":
+                job = replace(job, save_to=str(self._run.weights_of(number, job.purpose)))  # type: ignore[call-arg]
+            assignments.append(
+                Assignment(number, job, rung, role="finalist" if job.purpose == "final" else None)
+            )
+        if assignments:
+            self._coordinator.carry_out(_Slices(assignments, {}))
+
+    def _numbers(self, purpose: Purpose) -> Iterator[int]:
+        """Yields the numbers of the jobs that a kill has interrupted, and then new ones."""
+        history = self._run.history
+        planned = {entry.trial for entry in history.finalists} if purpose == "final" else set()
+        return chain(sorted(history.running(purpose).keys() - planned), count(history.next_number(purpose)))
+
+    def _files(self, space: BackboneSpace, features: object) -> tuple[str, ...]:
+        trials = self.trials("features", space, [features])
+        files = (self._run.weights_of(trial.trial, "features") for trial in trials)
+        return tuple(str(file) for file in files if file.exists())
+
+    def weights(self, space: BackboneSpace) -> str:
+        """Returns the file from which workers read the backbone, and writes it if need be."""
+        file = self._run.weights_of(self._spaces.index(space), "backbone")
+        if not file.exists():
+            scaling = self._data.scaling(self._recipe.standardise)
+            write_atomically(file, save(space.backbone.weights_for(scaling)))
+        return str(file)
+
+    def _feature_job(
+        self, space: BackboneSpace, text: str, images: np.ndarray, least: int, **more: object
+    ) -> Job:
+        files = {"weights": self.weights(space), "save_to": ""}
+        return FeatureJob(
+            text, self._recipe, pretrained=space.name, images=images, least=least, **files, **more
+        )  # type: ignore[arg-type]
+
+    def _head_job(
+        self,
+        kind: type[HeadJob],
+        space: BackboneSpace,
+        features: str,
+        text: str,
+        with_val: bool = False,
+        **more: str,
+    ) -> Job:
+        files, data = self._files(space, features), self._data
+        allowed = np.union1d(data.train, data.val) if with_val and data.seen[data.train].all() else data.train
+        images = np.intersect1d(slices.images_in(files), allowed)
+        origin = {"seed": self._seed, "pretrained": space.name, "weights": self.weights(space)}
+        return kind(text, self._recipe, slices=files, images=images, **origin, **more)  # type: ignore[arg-type]
