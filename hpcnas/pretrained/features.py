@@ -17,7 +17,7 @@ from hpcnas.training.network import Network
 from hpcnas.training.variables import Variables
 
 # A batch's FLOPs on a CPU: enough to hide the time that reading the weights takes, and little more.
-_CPU_BATCH_FLOPS = 4e10
+_CPU_BATCH_FLOPS = 6.4e10
 _LEAST_BATCH, _MOST_BATCH = 4, 64
 
 
@@ -33,7 +33,7 @@ class _Embedder:
             self._infer = backend.jit(lambda own, x: module.apply(variables.nested(own), x, method="embed"))
         else:
             fitting = _CPU_BATCH_FLOPS / max(architecture.cost(task).flops, 1)
-            self.batch = int(np.clip(fitting, _LEAST_BATCH, _MOST_BATCH))
+            self.batch = 1 << int(np.log2(np.clip(fitting, _LEAST_BATCH, _MOST_BATCH)))
             self._infer = GraphNetwork(variables, self.batch, backend).infer
 
     def __call__(self, x: jax.Array) -> np.ndarray:

@@ -22,6 +22,7 @@ from hpcnas.workflow.opening import OpenRun
 
 # The rungs of a backbone's trials.
 SCREENED, RANKED, TUNED = range(3)
+_WHOLE_BATCHES = 16  # images; a slice holds a multiple of them, since a batch costs as much if it is not full
 
 
 class _Slices(FixedJobs):
@@ -70,7 +71,8 @@ class FrozenNetworks:
         for images, deadline_s in ((needed, None), (self._train[first:], until_s)):
             images = images[~np.isin(images, held)]
             rounds = math.ceil(len(images) * image_s / self._policy.slice_s / devices)
-            parts = np.array_split(images, max(min(rounds * devices, len(images) // 16), 1))
+            ends = np.linspace(0, len(images), rounds * devices + 1)[1:-1] // _WHOLE_BATCHES * _WHOLE_BATCHES
+            parts = np.split(images, ends.astype(int))
             jobs += [
                 self._feature_job(space, text, part, 1, deadline_s=deadline_s) for part in parts if len(part)
             ]
