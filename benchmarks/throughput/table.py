@@ -34,8 +34,8 @@ def _figures(rows, ours):
     worst = min(float(row["total_s"]) / float(our["total_s"]) for row, our in zip(rows, ours, strict=True))
     gflops = total("step_flops") / total("step_ms") / 1e6
     return [
-        f"{_busy_s(rows):.1f}",
-        *(f"{ratio:.2f}x" if rows != ours else "" for ratio in (_busy_s(rows) / _busy_s(ours), worst)),
+        f"{busy_s(rows):.1f}",
+        *(f"{ratio:.2f}x" if rows != ours else "" for ratio in (busy_s(rows) / busy_s(ours), worst)),
         *(f"{max(total(part), 0):.1f}" for part in ("compile_s", "train_s", "validate_s")),
         f"{total('step_ms') / len(rows):.1f}",
         f"{gflops / float(rows[0]['matmul_gflops']):.0%}",
@@ -43,7 +43,7 @@ def _figures(rows, ours):
     ]
 
 
-def _busy_s(rows):
+def busy_s(rows):
     """The time during which any of them was under way: on a GPU, hpcnas overlaps its networks."""
     busy = reached = 0.0
     for start, length in sorted((float(row["started_s"]), float(row["total_s"])) for row in rows):

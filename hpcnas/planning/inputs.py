@@ -52,6 +52,7 @@ class Allocation:
     time_s: float | None = None
     trials: int | None = None
     spent_s: float = 0.0
+    slots: float = 1  # candidates that share a device, so that each has only that part of its speed
 
     @property
     def devices(self) -> int:

@@ -121,7 +121,8 @@ class Sizing:
             in_all / candidates,
             recipe.steps(policy.longest_candidate * final_epochs, problem.images),
         )
-        top = min(longest, policy.top_rung_of_a_device * in_all / devices, policy.top_rung_of_all * in_all)
+        of_a_slot = in_all / devices / self._allocation.slots
+        top = min(longest, policy.top_rung_of_a_device * of_a_slot, policy.top_rung_of_all * in_all)
         first = self._steps or max(min(policy.first_rung_share * even, top / factor**2), least)
         rungs = min(
             1 + math.floor(math.log(max(top / first, 1), factor) + policy.rung_rounding), policy.most_rungs

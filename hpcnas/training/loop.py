@@ -22,7 +22,7 @@ from hpcnas.architecture import Architecture, Task, parse
 from hpcnas.atomic import write_atomically
 from hpcnas.data import DataOptions, Dataset, open_dataset
 from hpcnas.data.splits import MOST_VAL
-from hpcnas.training import checkpoint, memory
+from hpcnas.training import checkpoint, gpu_memory, memory
 from hpcnas.training.backend import Backend, detect
 from hpcnas.training.batches import INDEX, Feed, ordered_plans, training_plans
 from hpcnas.training.failures import TrainingFailed
@@ -95,9 +95,11 @@ class Trainer:
 
     def batch_for(self, job: Job, architecture: Architecture) -> int:
         """Returns the recipe's batch, or a smaller one if memory is short."""
-        batch = memory.fitting_batch(
-            architecture, self.task, job.recipe.batch, job.memory_share * self.memory_bytes
-        )
+        given = architecture, self.task, job.recipe.batch
+        if self.backend.memory_bytes:
+            batch = gpu_memory.fitting_batch(*given, self.backend, self.data.images.nbytes, job.memory_share)
+        else:
+            batch = memory.fitting_batch(*given, job.memory_share * self.memory_bytes)
         return max(batch >> job.batch_halvings, min(batch, memory.LEAST_BATCH))
 
 

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from tempfile import TemporaryDirectory
 
-from hpcnas.cluster.devices import own_cores, visible_gpus
+from hpcnas.cluster.devices import GPU_SLOTS, own_cores, visible_gpus
 from hpcnas.cluster.local import LocalPool
 from hpcnas.config.settings import Settings
 from hpcnas.durations import format_duration
@@ -29,6 +29,7 @@ def preview(settings: Settings, gpu: str | None, launched: float) -> str:
     own_gpus = [] if gpu else visible_gpus(settings.device)
     workers = settings.workers or (1 if gpu else len(own_gpus) or len(own_cores()))
     allocation = Allocation((1,) * workers if gpu or own_gpus else (workers,), settings.time, settings.trials)
+    allocation = replace(allocation, slots=settings.slots or (GPU_SLOTS if gpu or own_gpus else 1))
     if speed:
         allocation = replace(allocation, spent_s=min(_GPU_START_S, (settings.time or 0) / 2))
         plan = make_plan(problem, allocation, Measurements(speed, undecided=frozenset({FLIP})), POLICY)

@@ -116,7 +116,9 @@ def run_search(settings: Settings, data: Dataset, pool: Pool, display: Display) 
             found = probe(coordinator, problem, settings.time, POLICY)
             if race:
                 race.screen()
-            allocation = Allocation(coordinator.pools, settings.time, settings.trials, coordinator.now())
+            allocation = Allocation(
+                coordinator.pools, settings.time, settings.trials, coordinator.now(), coordinator.slots
+            )
             plan = make_plan(problem, allocation, found, POLICY, history.plan)
             run.record(Budget(at_s=coordinator.now(), time=settings.time, trials=settings.trials, plan=plan))
         if not history.done:
