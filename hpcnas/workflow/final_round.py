@@ -27,13 +27,15 @@ def train_finalists(
     # Against the clock, cores do more for one training than for a runner-up's.
     needed = chooser.needed() if ends_s else coordinator.devices
     final_round = FinalRound.on(coordinator.pools, needed, job.recipe.batch, policy)
+    # With no clock to race, workers that share a device take turns, so that the ensemble has a choice.
+    trainings = final_round.parallel if ends_s else max(final_round.parallel, len(coordinator.workers))
 
     def choose_unless_one_is_left() -> list[Entry]:
         nonlocal attempts
         if attempts == _ATTEMPTS or not _all_failed(run):
             return []
         attempts += 1
-        entries = chooser.choose(final_round.parallel)
+        entries = chooser.choose(trainings)
         run.record(Finalists(at_s=coordinator.now(), entries=entries))
         return entries
 

@@ -47,6 +47,19 @@ def test_idle_cores_of_the_same_host_go_to_the_finalists(search, workers, given,
     assert sorted(sorted([each.rank, *each.lenders]) for each in finals) == crews
 
 
+class OneCore(SimulatedPool):
+    def receive(self, timeout_s):
+        return [
+            (rank, replace(report, device="cpu0") if isinstance(report, Ready) else report)
+            for rank, report in super().receive(timeout_s)
+        ]
+
+
+def test_workers_that_share_a_core_each_get_a_network_to_train_fully(search):
+    finals = search(pool=OneCore(4, modelled), trials=8).history.succeeded("final")
+    assert len({final.architecture for final in finals}) == 4
+
+
 def test_a_training_that_keeps_crashing_with_helpers_goes_on_alone(search):
     run = search(pool=CpuNodes(2, lambda job: Outcome("crashed") if job.lent else modelled(job)), time="10m")
     (final,) = run.history.finished("final").values()
