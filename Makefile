@@ -19,10 +19,8 @@ lint: .venv/installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-gpu-check: .venv/installed-dev .venv/installed-$(CUDA) .venv/installed-peers
-	HPCNAS_TEST_GPU=1 XLA_PYTHON_CLIENT_PREALLOCATE=false $(BIN)/python -m pytest -q tests/training/test_gpu.py
-	rm -f build/throughput-gpu.csv
-	$(BIN)/python -m benchmarks.throughput --quick --seed 1 --spaces default --out build/throughput-gpu.csv
+gpu-check: $(if $(filter 0,$(GPUS)),,.venv/installed-$(CUDA)) .venv/installed-peers
+	$(BIN)/python -m benchmarks.gpu_check $(ARGS)
 
 .venv/installed: setup.cfg
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
