@@ -11,9 +11,8 @@ import numpy as np
 from hpcnas.errors import InputError
 from hpcnas.runs.model_card import ModelCard
 
-_WARM_UP = 3
-_LEAST_RUNS, _MOST_RUNS = 5, 300
-_ENOUGH_S = 0.1
+_LEAST_RUNS, _MOST_RUNS = 3, 500
+_ENOUGH_S = 0.15
 
 
 def can_measure() -> bool:
@@ -45,9 +44,11 @@ def measure(card: ModelCard, weights: dict[str, np.ndarray]) -> float:
         session.run(None, feed)
         return time.thread_time() - began
 
-    usual = min(once() for _ in range(_WARM_UP))
-    runs = int(np.clip(_ENOUGH_S / max(usual, 1e-6), _LEAST_RUNS, _MOST_RUNS))
-    return statistics.median(once() for _ in range(runs))
+    once()  # the first run allocates
+    times: list[float] = []
+    while len(times) < _LEAST_RUNS or (len(times) < _MOST_RUNS and sum(times) < _ENOUGH_S):
+        times.append(once())
+    return statistics.median(times)
 
 
 def cpu_name() -> str:

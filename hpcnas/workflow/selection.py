@@ -27,6 +27,7 @@ from hpcnas.workflow.trained import Trained
 
 # Augmentation that keeps the labels nearly always helps, so a narrow lead without it is more likely chance.
 _ABLATION_LEAD = 1.0  # standard errors
+_MOST_FLOPS_TIMED = 5e9  # of an ensemble: timing a larger one could overrun the time budget
 
 
 def validation_precision(data: Dataset, metric: Metric) -> Precision:
@@ -70,7 +71,8 @@ def conclude(opened: OpenRun, limits: Limits = Limits(), saves_front: bool = Fal
         )
     say = opened.coordinator.display.say
     if combination:
-        latency_s = time_saved(trained, saved_model.ENSEMBLE, say)
+        is_quick = sum(member.flops for member in combination.members) < _MOST_FLOPS_TIMED
+        latency_s = time_saved(trained, saved_model.ENSEMBLE, say) if is_quick else None
         findings = replace(findings, ensemble=replace(trained.tested(combination), latency_s=latency_s))
     latencies_s = time_front(opened, limits)
     for folder, final in models.items():

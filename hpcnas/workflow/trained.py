@@ -48,6 +48,9 @@ class Trained:
         """Returns a training's logits, if it left any. Validation images that it trained on give none."""
         if split == "val" and self._saw_val(final):
             return None
+        test = self.run.history.finished("test").get(final.trial)
+        if split == "test" and not (test and test.status == "ok"):  # a file would be of earlier weights
+            return None
         return kept_arrays.read(self.run.weights_of(final.trial), split)
 
     def temperature(self, final: Trial) -> float | None:
