@@ -58,6 +58,8 @@ def _after_earlier_models(settings: Settings, trained_on: Path | None) -> DataOp
     Those images are recognised best if they are decoded as they were for the model.
     """
     options = settings.data_options()
+    if settings.model and settings.pretrained:
+        raise InputError("a saved model has weights of its own: leave --pretrained out")
     if settings.model:
         preprocessing = saved_model.read_card(Path(settings.model)).preprocessing
         options = replace(options, for_backbones=preprocessing.for_backbones)

@@ -52,6 +52,8 @@ def preview(settings: Settings, gpu: str | None, launched: float) -> str:
         plan = make_plan(problem, allocation, found, POLICY)
         speed = found.speed or estimates.cautious_speed(problem.recipe.batch)
         basis = "The speed was measured on this machine, in a brief training."
+    if settings.pretrained:
+        basis += " The plan is that of new networks: the backbones take their time only if they lead."
     budget = [format_duration(settings.time)] if settings.time else []
     budget += [f"{settings.trials} trials"] if settings.trials else []
     heading = (
