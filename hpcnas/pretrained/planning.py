@@ -42,7 +42,7 @@ class RacePolicy:
         10_000  # that a convolutional network must train on, to beat its frozen form; a guess
     )
     trials_share: float = 0.3  # of fine-tuning's time, for comparing ways to fine-tune; a guess
-    trial_steps: int = 100  # fewer would not tell them apart; a guess
+    trial_steps: int = 100  # or `least_epochs`, since less would not tell them apart; a guess
     losers_share: float = 0.25  # of a final round's trainings, if there are four or more; a guess
     most_seeds: int = 3  # of a fine-tuning, for an ensemble
     leftover_share: float = 0.25  # of the time; if frozen networks leave more, new ones get it; a guess
@@ -119,7 +119,8 @@ class Planner:
     def wanted_s(self) -> float:
         """Estimates the time that the leader could put to good use."""
         leader = self.contenders()[0]
-        size, (block, _) = leader.space.sizes[-1], leader.space.tunings()[0]
+        size = leader.space.sizes[-1]
+        block, _ = leader.space.tunings(size)[0]
         epochs = self.policy.spare_epochs * self.wanted_epochs()
         tuning_s = epochs * self.train * self._training_s(leader, size, block) / self.group_speed
         return self.frozen_s(leader, size) + tuning_s / (1 - self.policy.trials_share)
@@ -143,7 +144,8 @@ class Planner:
             return 0
         each_s = self.policy.trials_share * seconds / math.ceil(len(tuned) / self.devices)
         slowest_s = max(self._training_s(self.named(name), *parts_of(text)) for name, text in tuned)
-        return each_s if each_s >= self.policy.trial_steps * self.policy.batch * slowest_s else 0
+        images = min(self.policy.trial_steps * self.policy.batch, self.policy.least_epochs * self.train)
+        return each_s if each_s >= images * slowest_s else 0
 
     def named(self, name: str) -> Screened:
         return next(own for own in self.screened if own.space.name == name)
@@ -158,17 +160,19 @@ class Planner:
                 if own.space.is_transformer
                 else min(wanted, self.policy.worthwhile_images / self.train)
             )
-            for block, learning in own.space.tunings():
-                epochs = {
-                    size: self._epochs(own, size, block, seconds)
-                    for size in own.space.sizes
+            sizes = own.space.sizes
+            for way in zip(*map(own.space.tunings, sizes), strict=True):
+                options = [
+                    (self._epochs(own, size, block, seconds), size, block, learning)
+                    for size, (block, learning) in zip(sizes, way, strict=True)
                     if own.space.fits(network(size, block))
-                }
-                size = _largest([*epochs], lambda size: epochs[size] >= wanted) or next(iter(epochs), None)  # noqa: B023
-                if size and (must or epochs[size] >= least):
-                    augmented = self._augmented(own, learning, wanted if must else epochs[size])
-                    planned.append((own.space.name, str(network(size, block, augmented))))
-        return planned
+                ]
+                ample = [option for option in options if option[0] >= wanted]
+                for epochs, size, block, learning in ample[-1:] or options[:1]:
+                    if must or epochs >= least:
+                        augmented = self._augmented(own, learning, wanted if must else epochs)
+                        planned.append((own.space.name, str(network(size, block, augmented))))
+        return list(dict.fromkeys(planned))
 
     def _epochs(self, own: Screened, size: Shape, block: Backbone, seconds: float) -> float:
         training_s = seconds - self.held_out * self.image_s(own, size)

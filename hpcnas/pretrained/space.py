@@ -1,10 +1,11 @@
 """The networks that are made of one backbone: a resolution, a cut, a pooling, and what is fine-tuned."""
 
+import math
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 from hpcnas.architecture import Architecture, Learning, Shape, parse
-from hpcnas.architecture.blocks import Resize, VisionTransformer
+from hpcnas.architecture.blocks import Resize, ResNet, VisionTransformer
 from hpcnas.architecture.blocks.backbone import Backbone
 from hpcnas.errors import InputError
 from hpcnas.pretrained.backbones import Pretrained
@@ -18,6 +19,7 @@ _TRANSFORMER_HEADS = (
     (2, 2, "token_mean_max"),
 )
 _CONVOLUTIONAL_HEADS = (0, 1, "mean"), (0, 3, "mean"), (0, 2, "mean_max"), (1, 2, "mean")
+_LEAST_MAP = 4  # pixels a side
 _RANK = 8
 _WEIGHT_DECAY = 0.05
 
@@ -77,9 +79,17 @@ class BackboneSpace:
         taps = min(max(cut + taps for cut, taps, _ in forms), self.block.depth + 1)
         return network(size, replace(self.block, taps=taps, pool=max((pool for *_, pool in forms), key=len)))  # type: ignore[arg-type]
 
-    def tunings(self) -> list[tuple[Backbone, Learning]]:
+    def tunings(self, size: Shape) -> list[tuple[Backbone, Learning]]:
         """Lists ways to fine-tune, the likeliest first."""
-        block, depth = self.block, self.block.depth
+        block = self.block
+        # A ResNet's stages on tiny maps hold most of its weights, and only make it worse.
+        while (
+            isinstance(block, ResNet)
+            and block.depth > 1
+            and math.prod(size) < (_LEAST_MAP << block.depth + 1) ** 2
+        ):
+            block = replace(block, depth=block.depth - 1)
+        depth = block.depth
         if self.is_transformer:
             ways = [
                 (replace(block, tune=max(depth // 3, 1)), 1e-4),
@@ -92,7 +102,7 @@ class BackboneSpace:
                 (replace(block, tune=depth + 1), 3e-4),
                 (replace(block, tune=max(depth // 2, 1)), 1e-3),
             ]
-        return [(tuned, Learning(lr=rate, wd=_WEIGHT_DECAY)) for tuned, rate in dict.fromkeys(ways)]
+        return [(tuned, Learning(lr=rate, wd=_WEIGHT_DECAY)) for tuned, rate in ways]
 
 
 def network(size: Shape, block: Backbone, learning: Learning = Learning()) -> Architecture:  # noqa: B008

@@ -35,7 +35,7 @@ def test_a_few_thousand_photographs_get_a_frozen_transformer_at_the_resolution_t
 def test_many_small_images_get_a_fine_tuned_resnet():
     plan = planner(32, 45_000, 15_000, (0.65, 0.7)).plan(540)
     name, text = plan.tuned[0]
-    assert not plan.frozen and name == "resnet" and parts_of(text)[0] == (64, 64)
+    assert not plan.frozen and name == "resnet" and text.startswith("resize(64,64) resnet(depth=3,tune=3)")
 
 
 def test_a_backbone_that_is_clearly_behind_gets_no_time():

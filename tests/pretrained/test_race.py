@@ -11,14 +11,16 @@ from safetensors.numpy import load_file, save_file
 import hpcnas
 from hpcnas import data
 from hpcnas.architecture import parse
+from hpcnas.cluster.devices import own_cores
 from hpcnas.config.resolving import resolve
 from hpcnas.errors import InputError, Stopped
 from hpcnas.pretrained.backbones import load
 from hpcnas.pretrained.files import locate
 from hpcnas.pretrained.jobs import FeatureJob, TuningJob
 from hpcnas.pretrained.space import network
+from hpcnas.training import kept_arrays
 from hpcnas.training.backend import detect, for_gpu
-from hpcnas.training.job import ScoringJob, TrainingJob
+from hpcnas.training.job import FullJob, ScoringJob, TrainingJob
 from hpcnas.training.loop import Trainer
 from hpcnas.training.recipes import RECIPES
 from hpcnas.training.variables import Variables
@@ -103,8 +105,8 @@ def test_with_time_to_spare_the_best_way_to_fine_tune_is_trained_from_a_fitted_h
     trials = [job for job in cluster.tunings if isinstance(job, TuningJob)]
     assert len(trials) == 3 and len({job.max_train_s for job in trials}) == 1
     assert all("pretrained-" in job.start_from for job in cluster.tunings)
-    first, *others = history.finalists
-    assert "rank=8" in first.architecture and [entry.role for entry in others] == ["baseline"]
+    first, second = (entry for entry in history.finalists if entry.needed)
+    assert "rank=8" in first.architecture and second.role == "baseline"
 
 
 @pytest.mark.parametrize(
@@ -123,6 +125,18 @@ def test_fine_tuning_moves_only_what_is_tuned(stripes, trainer, tiny, tmp_path, 
     start, end = map(load_file, files.values())
     changed = {name for name in start if (start[name] != end[name]).any()}
     assert changed == {name for name in start if name.startswith((*moved, "output."))}
+
+
+def test_lent_cores_score_a_backbone_as_one_core_does(stripes, trainer, tiny, tmp_path):
+    text = "resize(8,8) resnet(1,tune=1,width=4)"
+    settings = resolve("train", {"data": stripes, "architecture": text, "pretrained": [tiny["timm"]]})
+    (tmp_path / "start").write_bytes(start_weights(settings, trainer.data))
+    files = {"start_from": str(tmp_path / "start"), "save_to": str(tmp_path / "end")}
+    helped = trainer.run(FullJob(text, RECIPES["default"], 20, lent=(own_cores(),), **files))
+    trainer.run(ScoringJob(text, RECIPES["default"], files["save_to"], str(tmp_path / "alone")))
+    assert helped.accuracy > 0.6
+    found, expected = (kept_arrays.read(tmp_path / name, "val") for name in ("end", "alone"))
+    np.testing.assert_allclose(found, expected, atol=1e-4)
 
 
 def test_the_train_command_names_a_network_that_takes_the_weights(stripes, trainer, tiny):
