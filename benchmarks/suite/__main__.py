@@ -8,6 +8,7 @@ FOLDER holds the tasks that are run:
 A cell is one fresh process, timed from launch to exit, on data that is already decoded. Each is appended to
 the CSV when it ends, and is not run again. A GPU is used if there is one. FLAGS are passed on to hpcnas.
 The peer's rows are labelled with its own flags, so one run of it serves every --label.
+To compare `-- --pretrained`, add frozen-peer and tuned-peer to --tools. They need transformers.
 """
 
 import argparse
@@ -28,7 +29,7 @@ from benchmarks.race import tools
 from benchmarks.race.cell import Cell, fresh_folder
 from benchmarks.race.cpu import model_name
 from benchmarks.results_file import ResultsFile, Row
-from benchmarks.suite.table import PEER, Accuracies, markdown
+from benchmarks.suite.table import PEER, PEERS, Accuracies, markdown
 from benchmarks.suite.tasks import SUITE, TASKS, PeerFlags
 from hpcnas.cli import arguments
 from hpcnas.cluster.devices import own_cores, visible_gpus
@@ -39,6 +40,7 @@ from hpcnas.errors import InputError
 
 TOOLS = {name: tools.TOOLS[name] for name in ("hpcnas", "hpcnas-random")}
 TOOLS[PEER] = partial(tools.run_peer, "benchmarks.suite.peer")
+TOOLS |= {name: partial(tools.run_peer, f"benchmarks.suite.{name.replace('-', '_')}") for name in PEERS[1:]}
 KEY = ("task", "tool", "label", "budget_s", "cores", "seed")
 COLUMNS = (*KEY, "wall_s", "val_accuracy", "test_accuracy", "architecture", "params", "epochs", "trials")
 COLUMNS += ("cpu", "gpu")
@@ -90,6 +92,7 @@ class Suite:
 
     def key(self, seed: int, budget_s: float, task: str, tool: str) -> Row:
         label = str(self.peer_flags(task, budget_s)) if tool == PEER else self.given.label
+        label = "" if tool in PEERS[1:] else label
         values = task, tool, label, round(budget_s), self.given.cores, seed
         return dict(zip(KEY, values, strict=True)) | self.machine
 
@@ -135,7 +138,7 @@ class Suite:
         return Cell(
             tool=key["tool"],
             source=source,
-            decoded=self.decoded(source, flags.pixels if key["tool"] == PEER else None),
+            decoded=self.decoded(source, flags.pixels if key["tool"] == PEER else None, key["tool"]),
             flip=flags.flip,
             budget_s=key["budget_s"],
             seed=key["seed"],
@@ -150,9 +153,10 @@ class Suite:
             shift=flags.shift,
         )
 
-    def _decode(self, source: str, pixels: int | None) -> str:
+    def _decode(self, source: str, pixels: int | None, tool: str) -> str:
         """Returns the data's folder in the cache, at this resolution or else at hpcnas's."""
         options = replace(self.data_options, image_size=(pixels, pixels)) if pixels else self.data_options
+        options = replace(options, for_backbones=tool != PEER) if tool in PEERS else options
         return str(prepare(source, options).folder)
 
     def _launch(self, cell: Cell) -> Row:

@@ -1,6 +1,7 @@
 """Shows progress: a line for each result and, in a terminal, a bar beneath them."""
 
 import sys
+from dataclasses import replace
 
 from tqdm import tqdm
 
@@ -44,6 +45,8 @@ class Display:
                 self._finished += not trial.rung
                 self._best = max(self._best, (trial.rung, trial.score))
                 self._log(now, _line(trial))
+            elif trial.purpose == "pretrained" and trial.rung:  # on a sample, only the best is told of
+                self._log(now, _line(replace(trial, rung=0)))
         if self.progress and now - self._last_line_s > _QUIET_S:
             self._log(
                 now, f"{len(self.progress)} in training, the slowest {min(self.progress.values()):.0%} done"
@@ -65,7 +68,7 @@ class Display:
 
 
 def _line(trial: Trial) -> str:
-    name = f"{'trial' if trial.purpose == 'search' else 'final'} {trial.trial:<3}"
+    name = f"{'final' if trial.purpose == 'final' else 'trial'} {trial.trial:<3}"
     if trial.status != "ok":
         return f"{name} {trial.status}  {trial.architecture}  ({trial.message})"
     score = "trained" if trial.fitness is None else f"{trial.fitness:7.2%}"

@@ -2,6 +2,7 @@
 
 import shlex
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 from hpcnas.architecture import parse
@@ -76,6 +77,7 @@ def _search(run: Run) -> Iterator[str]:
     tool = f"hpcnas {run.info.versions.get('hpcnas', '')}".strip()
     if run.info.command == "train":
         what = "fine-tuned from a saved model" if settings.get("model") else "trained from scratch"
+        what = f"fine-tuned from {run.info.pretrained[0].name}" if run.info.pretrained else what
         yield f"A given network was {what} with {tool}, with {_counted(settings['seeds'], 'seed')}."
         return
     limits = {"max_params": "parameters", "max_flops": "FLOPs for an image", "max_layers": "layers"}
@@ -114,8 +116,14 @@ def _training(run: Run, winner: Trial) -> Iterator[str]:
     if winner.role == "start":
         yield "Fine-tuning made it worse, so it keeps the weights that it began with."
         return
-    if winner.pretrained:  # its head may have been fitted in another way than the recipe says
+    if winner.pretrained and "tune=" not in winner.architecture:
+        yield (
+            "They stayed frozen, and the output layer was fitted by ridge regression on one-hot labels, "
+            "with the pooling and the penalty chosen by cross-validation on the training images."
+        )
         return
+    if "tune=" in winner.architecture:
+        recipe = replace(recipe, optimiser="adam")
     loss = "cross-entropy" if run.info.metric == "accuracy" else "class-weighted cross-entropy"
     loss += f" with label smoothing of {recipe.smoothing:g}" if recipe.smoothing else ""
     rate = "a linear warm-up and decay around a peak learning rate" if recipe.decay else "a learning rate"

@@ -8,6 +8,7 @@ from typing import Any
 from hpcnas.durations import format_duration
 from hpcnas.runs.events import Trial
 from hpcnas.runs.history import History
+from hpcnas.runs.race_remarks import race_remarks
 from hpcnas.runs.ranking import best_first
 from hpcnas.runs.run import Run
 from hpcnas.runs.saved_model import CARD, ENSEMBLE
@@ -66,6 +67,7 @@ def remarks(run: Run, winner: SummaryRow) -> list[str]:
         )
     if winner.final.role == "ablation":
         found.append("The best finalist was also trained with less augmentation, and that training won.")
+    found += race_remarks(run, winner.final)
     return [*found, *filter(None, [_gain_remark(run, winner), verdict(run.history, run.info.metric)])]
 
 
@@ -112,6 +114,8 @@ def _search_lines(run: Run) -> list[str]:
         lines += [f"Best so far: {best.score:.2%}  {best.architecture}" for best in best_first(good)[:1]]
     elif not good:
         lines.append("No candidate succeeded, so the winner was not chosen by a search.")
+    elif history.raced and history.raced.pretrained_leads:
+        lines.append("Pretrained networks led, so most of the budget went to them.")
     elif run.info.settings["time"] and (share := _share_searching(history)) < _LITTLE_SEARCH:
         lines.append(f"The budget went mostly to the final training: the search had {share:.0%} of the time.")
     if good and history.searched:

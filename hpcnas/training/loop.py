@@ -270,7 +270,9 @@ class _Work:
 
     def _glance(self, val: np.ndarray) -> tuple[float | None, float]:
         """Returns the accuracy on a sample, and the seconds to score all validation and test images."""
-        weights, sample = self.learner.weights(), self.data.sample(val, _CURVE_IMAGES)
+        # Fine-tuning may see few images in all, and each costs much.
+        images = 2 * self.recipe.batch if self.learner.variables.pretrained else _CURVE_IMAGES
+        weights, sample = self.learner.weights(), self.data.sample(val, images)
         began = time.monotonic()
         accuracy = self.scorer.validate(weights, sample).accuracy
         image_s = (time.monotonic() - began) / max(len(sample), self.recipe.batch)

@@ -14,8 +14,9 @@ from hpcnas.runs.run import Run
 from hpcnas.runs.summary import summarise
 from hpcnas.workflow.fine_tuning import FineTuning
 from hpcnas.workflow.loading import Source, load_data
+from hpcnas.workflow.pretrained_start import start_weights
 from hpcnas.workflow.search import run_search
-from hpcnas.workflow.train import run_training
+from hpcnas.workflow.train import Start, run_training
 
 
 def start_run(
@@ -42,6 +43,10 @@ def start_run(
     if tuning:
         data = tuning.load_data(settings)
         run = run_training(settings, data, pool, display, tuning.starts(settings, data))
+    elif command == "train" and settings.pretrained:
+        data = load_data(settings)
+        start = Start(str(settings.architecture), start_weights(settings, data))
+        run = run_training(settings, data, pool, display, [start])
     else:
         carry_out = run_search if command == "search" else run_training
         run = carry_out(settings, load_data(settings, source), pool, display)

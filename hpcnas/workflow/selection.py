@@ -196,7 +196,14 @@ def _test(opened: OpenRun, weights: dict[int, Path]) -> None:
         )
         for number, file in weights.items()
     ]
-    coordinator.carry_out(FixedJobs(jobs, {test.trial: test for test in history.succeeded("test")}))
+    # A fine-tuned backbone is scored by as many cores as trained it, which its deadline has counted on.
+    devices = max(
+        (1 + len(finals[number].lenders) for number in weights if "tune=" in finals[number].architecture),
+        default=1,
+    )
+    coordinator.carry_out(
+        FixedJobs(jobs, {test.trial: test for test in history.succeeded("test")}, None, devices)
+    )
     for test in (history.finished("test")[number] for number in weights):
         if test.status != "ok":
             coordinator.display.say(f"The test images could not be scored ({test.status}): {test.message}")

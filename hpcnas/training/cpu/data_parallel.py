@@ -9,11 +9,11 @@ import os
 import shutil
 import sys
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from multiprocessing.connection import Connection
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 import jax
 import numpy as np
@@ -33,6 +33,11 @@ _SHARED_MEMORY = "/dev/shm"
 
 class HelperLost(Exception):
     """A helper's process has ended."""
+
+
+class _SharedInference(NamedTuple):
+    batch: int
+    infer: Callable
 
 
 class DataParallelLearner(CpuLearner):
@@ -62,6 +67,9 @@ class DataParallelLearner(CpuLearner):
                     connection.send((modules, sys.path))
                     connection.send((architecture, task, theirs, file.fileno(), row))
             unless_started.pop_all()
+        self._shared: Arrays | None = None  # the weights that the first row holds, at inference
+        if self.variables.pretrained:  # a backbone can take as long to score its images as to train
+            self.network = _SharedInference(recipe.batch, self._infer)  # type: ignore[assignment]
 
     def compile(self, feed: Feed, scaling: np.ndarray, blank: Step) -> None:
         images, (plan,) = feed.source([blank.plan])
@@ -74,7 +82,7 @@ class DataParallelLearner(CpuLearner):
     def gradients(
         self, params: Arrays, statistics: Arrays, step: Step, images: Any, scaling: Any
     ) -> Gradients:
-        self._rows[0] = self._packing.pack(params)
+        self._rows[0], self._shared = self._packing.pack(params), None
         own = super().gradients(
             params, statistics, *self._hand_out(statistics, step, images, scaling), scaling
         )
@@ -88,6 +96,21 @@ class DataParallelLearner(CpuLearner):
             process.kill()
             process.wait()
             connection.close()
+
+    def _infer(self, weights: Arrays, x: Any) -> np.ndarray:
+        """Returns the logits of a whole batch, of which each helper computes a slice."""
+        if weights is not self._shared:
+            self._rows[0], self._shared = self._packing.pack(weights), weights
+        statistics = {
+            name: np.asarray(own) for name, own in weights.items() if name not in self.variables.params
+        }
+        own, *others = (np.asarray(x).take(places, axis=2) for places in self._slices)
+        with _talking():
+            for (_, connection), theirs in zip(self._helpers, others, strict=True):
+                connection.send((statistics, theirs))
+        logits = self._graph.infer(weights, own)  # type: ignore[arg-type]
+        with _talking():
+            return np.concatenate([logits, *(connection.recv() for _, connection in self._helpers)])
 
     def _hand_out(
         self, statistics: Arrays, step: Step, images: np.ndarray, scaling: Any
@@ -149,7 +172,13 @@ def _help(leader: Connection) -> None:
     packing = _packing_of(learner)
     rows = _shared_rows(file, packing)
     while True:
-        found = learner.gradients(packing.unpack(rows[0]), *leader.recv())
+        statistics, *task_at_hand = leader.recv()
+        if len(task_at_hand) == 1:  # images alone
+            leader.send(
+                np.asarray(learner.network.infer(packing.unpack(rows[0]) | statistics, *task_at_hand))
+            )
+            continue
+        found = learner.gradients(packing.unpack(rows[0]), statistics, *task_at_hand)
         rows[row] = packing.pack(found.of_params)
         leader.send(float(found.loss))
 

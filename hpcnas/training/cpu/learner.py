@@ -35,18 +35,16 @@ class Gradients(NamedTuple):
 class CpuLearner(Learner):
     """Chains programs that networks share, and keeps the weights in packed vectors."""
 
-    network: GraphNetwork
-
     def __init__(self, architecture: Architecture, task: Task, recipe: Recipe, backend: Backend) -> None:
         super().__init__(architecture, task, recipe)
-        self.network = GraphNetwork(self.variables, recipe.batch, backend)
+        self.network = self._graph = GraphNetwork(self.variables, recipe.batch, backend)
         self._make_batch, self._loss = batch_maker(backend), _loss_and_gradient(recipe.smoothing, backend)
         self._groups = parameter_groups(self.variables, recipe, backend)
         self._logits = jax.ShapeDtypeStruct((recipe.batch, task.classes), np.float32)
 
     def compile(self, feed: Feed, scaling: np.ndarray, blank: Step) -> None:
         feed.batch(blank.plan, scaling)
-        self.network.compile()
+        self._graph.compile()
         self._loss(zeros(self._logits), blank.labels, blank.sample_weights)
         nothing = host_zeros(self.variables.params)
         for group in self._groups:
@@ -57,9 +55,9 @@ class CpuLearner(Learner):
     ) -> Gradients:
         """Runs one batch forward and backward."""
         x = self._make_batch(images, step.plan, scaling)
-        logits, moments, statistics, tape = self.network.forward(params | statistics, x, step.noise)
+        logits, moments, statistics, tape = self._graph.forward(params | statistics, x, step.noise)
         loss, gradient = self._loss(logits, step.labels, step.sample_weights)
-        return Gradients(self.network.backward(tape, gradient), moments, statistics, loss)
+        return Gradients(self._graph.backward(tape, gradient), moments, statistics, loss)
 
     def _initial_state(self, weights: Arrays) -> PackedState:
         statistics = {name: weights[name] for name in self.variables.carried}
