@@ -109,13 +109,14 @@ class OnnxTimer:
             channels = filters or channels
         is_first = shape == self.task.shape
         on_maps = flops * (len(shape) == 3 and layer.family != "dense")
+        on_few_channels = flops * (layer.family == "convolution" and shape[-1] < 8)
         return np.array(
             [
                 1,
                 is_first,
                 on_maps,
                 flops - on_maps,
-                is_first * flops,
+                on_few_channels,
                 layer.params(shape),
                 values,
                 made,

@@ -56,7 +56,7 @@ class Trained:
     def temperature(self, final: Trial) -> float | None:
         """Returns the temperature that calibrates a training, if it has validation images to tell."""
         logits = self.logits(final, "val")
-        return None if logits is None else self._fit_temperature(logits)
+        return None if logits is None else self._fit_temperature(logits, self._is_smoothed(final))
 
     def predictions(self, final: Trial) -> Predictions | None:
         """Returns a training's calibrated answers on the test images, if it was tested."""
@@ -85,7 +85,7 @@ class Trained:
         if len(usable) < 2:
             return None
         labels, metric = self.data.labels[self.data.val], self.recipe.metric
-        temperatures = [self._fit_temperature(logits) for _, logits in usable]
+        temperatures = [self._fit_temperature(logits, self._is_smoothed(final)) for final, logits in usable]
         calibrated = np.stack([logits / own for (_, logits), own in zip(usable, temperatures, strict=True)])
         shares = ensembling.select(
             calibrated[:, self._held_out], labels[self._held_out], metric != "accuracy"
@@ -136,10 +136,14 @@ class Trained:
         clean = ~np.isin(self.data.val, self.data.leaked_val)
         return clean if clean.any() else ~clean
 
-    def _fit_temperature(self, logits: np.ndarray, smoothed: bool = True) -> float:
+    def _fit_temperature(self, logits: np.ndarray, smoothed: bool) -> float:
         held_out = self._held_out
         labels = self.data.labels[self.data.val[held_out]]
-        return fit_temperature(logits[held_out], labels, smoothed and self.recipe.smoothing > 0)
+        return fit_temperature(logits[held_out], labels, smoothed)
+
+    def _is_smoothed(self, final: Trial) -> bool:
+        """A head on frozen features is fitted outside the training loop, with no curve and no smoothing."""
+        return self.recipe.smoothing > 0 and bool(final.curve or not final.pretrained)
 
     def _saw_val(self, final: Trial) -> bool:
         return final.folds > 1 or (self.recipe.train_on_val and final.role == "trained")
