@@ -43,7 +43,8 @@ run_hpcnas() {
     local job=${SLURM_ARRAY_TASK_ID:+${SLURM_ARRAY_JOB_ID}_$SLURM_ARRAY_TASK_ID}
     job=${job:-$SLURM_JOB_ID}
     # A job that is no longer running was cancelled, or Slurm has requeued it already.
-    if [ "$status" = 75 ] && [ $SECONDS -ge "$LEAST_RUN_S" ] && [ "$(squeue -h -j "$job" -o %T)" = RUNNING ]; then
+    if [ "$status" = 75 ] && [ $SECONDS -ge "$LEAST_RUN_S" ] &&
+        [ "$(squeue -h -j "$job" -o %T || echo RUNNING)" = RUNNING ]; then
         scontrol requeue "$job"
     fi
     exit "$status"

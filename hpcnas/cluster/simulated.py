@@ -2,7 +2,6 @@
 
 import heapq
 import itertools
-import time
 from collections.abc import Callable
 
 from hpcnas.cluster.protocol import HEARTBEAT_S, Alive, Finished, Order, Ready, Report, Setup
@@ -13,11 +12,15 @@ class SimulatedPool:
     description = "simulated"
 
     def __init__(
-        self, workers: int, pretend: Callable[[Job], Outcome], charge_rank_zero: bool = False, slots: int = 1
+        self,
+        workers: int,
+        pretend: Callable[[Job], Outcome],
+        real_clock: Callable[[], float] = lambda: 0.0,
+        slots: int = 1,
     ) -> None:
-        """A job takes as long as its outcome says. Rank 0's real computing time can be put on the clock."""
-        self._ranks, self._pretend, self._charge = list(range(1, workers + 1)), pretend, charge_rank_zero
-        self._clock, self._last_real = 0.0, time.perf_counter()
+        """A job takes as long as its outcome says. Rank 0's own work takes as long as `real_clock` says."""
+        self._ranks, self._pretend, self._real = list(range(1, workers + 1)), pretend, real_clock
+        self._clock, self._last_real = 0.0, self._real()
         self._due: list[tuple[float, int, int, Report]] = []
         self._freed: dict[int, float] = {}
         self._order, self._slots = itertools.count(), slots
@@ -31,7 +34,7 @@ class SimulatedPool:
     def send(self, rank: int, order: Order) -> None:
         now = self.now()
         outcome = self._pretend(order.job)
-        self._last_real = time.perf_counter()
+        self._last_real = self._real()
         ends = now + outcome.compile_s + outcome.train_s + outcome.validate_s
         self._schedule(ends, rank, Finished(order.key, outcome, now - self._freed.get(rank, now)))
         self._freed[rank] = ends
@@ -47,8 +50,8 @@ class SimulatedPool:
         return arrived
 
     def now(self) -> float:
-        real = time.perf_counter()
-        self._clock += self._charge * (real - self._last_real)
+        real = self._real()
+        self._clock += real - self._last_real
         self._last_real = real
         return self._clock
 

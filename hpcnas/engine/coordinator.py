@@ -1,7 +1,9 @@
 """Rank 0's one loop: fill idle workers, take whatever comes back first, journal it, pass it on."""
 
+import gc
 from collections import Counter, deque
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from itertools import islice
 from typing import NamedTuple
@@ -33,6 +35,7 @@ _TICK_S = 0.25
 _STRAGGLER_S = 30.0
 _FILL = 16  # trials proposed at a time, so that the first need not wait for the thousandth
 _RETRIES = 2
+_OBJECTS_A_COLLECTION = 100_000
 _MAY_PASS = ("crashed", "error", "hung")  # failures that need not be the network's fault
 _CLOCK_EVERY_S = 30.0  # a kill hides at most this much spent time from the next job
 _CHECKPOINTED_S = 120.0  # a full training that has run this long has saved some of its work
@@ -42,6 +45,17 @@ class _Running(NamedTuple):
     rank: int
     assignment: Assignment
     lenders: list[Ready]
+
+
+@contextmanager
+def _rare_garbage_collections() -> Iterator[None]:
+    """A search keeps most of its objects, and looking for cycles in them took a quarter of rank 0's time."""
+    usual = gc.get_threshold()
+    gc.set_threshold(_OBJECTS_A_COLLECTION)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*usual)
 
 
 class Coordinator:
@@ -93,6 +107,7 @@ class Coordinator:
             self._listen()
         self._say_retirements()
 
+    @_rare_garbage_collections()
     def carry_out(self, phase: Phase) -> None:
         """Runs a phase to its end."""
         self._phase_began = self.now()
