@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import NamedTuple
 
 from hpcnas.architecture.block import Block
@@ -35,7 +36,7 @@ class Placed(NamedTuple):
 
     @property
     def cost(self) -> Cost:
-        return Cost(self.layer.params(self.input), self.layer.flops(self.input))
+        return _cost(self.layer, self.input)
 
 
 class Origin(NamedTuple):
@@ -86,7 +87,7 @@ class Architecture:
         placed, shape = [], task.shape
         for number, layer in enumerate(self.named_layers(task.classes).values(), 1):
             try:
-                output = layer.output(shape)
+                output = _output(layer, shape)
             except InputError as error:
                 raise InputError(f"layer {number}, {layer}, does not fit: {error}") from None
             if math.prod(output) > MAX_ACTIVATIONS:
@@ -101,3 +102,14 @@ class Architecture:
         if total.params > MAX_PARAMS:
             raise InputError(f"the architecture has {total.params:,} parameters; the limit is {MAX_PARAMS:,}")
         return total._replace(flops=total.flops * (self.learning.tta or 1))
+
+
+# A search asks these of the same few layers for every network that it breeds.
+@lru_cache(maxsize=1 << 16)
+def _output(layer: Block, shape: Shape) -> Shape:
+    return layer.output(shape)
+
+
+@lru_cache(maxsize=1 << 16)
+def _cost(layer: Block, shape: Shape) -> Cost:
+    return Cost(layer.params(shape), layer.flops(shape))

@@ -29,6 +29,9 @@ _PATIENCE = 5  # results without a new best, for each parent more
 _RESTART = 12  # results without a new best
 _FORGOTTEN = 0.8  # the distance from the best, where that of two random networks is 1
 _MOST_BATCH = 64
+# Among thousands of workers, rank 0 has a few milliseconds for a proposal, so each is chosen from fewer.
+_RUNNING_A_PROPOSAL = 32
+_MOST_HURRIED_BATCH = 256
 _LEAST_CHOICE = 2  # candidates in the pool for each further proposal of a batch
 _MOST_RUNNING = 96  # that the surrogate allows for
 _CROSSOVER = 0.1  # of the offspring; the others are mutants
@@ -85,7 +88,8 @@ class Guided(Strategy):
             self._queue.popleft()
         if not self._queue:
             # With many trials running one more result changes little, so one fit serves several proposals.
-            self._queue.extend(self._choose(min(1 + len(self.pending) // 4, _MOST_BATCH)))
+            hurried = min(len(self.pending) // _RUNNING_A_PROPOSAL, _MOST_HURRIED_BATCH)
+            self._queue.extend(self._choose(max(min(1 + len(self.pending) // 4, _MOST_BATCH), hurried)))
         if not self._queue:  # nothing new was found: a fit for each of the tries that follow would be wasted
             self._queue.extend(self.space.sample(self.random) for _ in range(_SAMPLES))
         return self._queue.popleft()
@@ -139,7 +143,7 @@ class Guided(Strategy):
         else:
             samples = self._unseen(self._usual.samples)
             return samples if len(samples) > _SAMPLES / 2 else []
-        offspring = [self._breed(chosen) for _ in range(self.pool * (24 + count) // 24)]
+        offspring = [self._breed(chosen) for _ in range(self.pool * (24 + min(count, _MOST_BATCH)) // 24)]
         pool = self._unseen(offspring)
         if len(pool) < _LEAST_CHOICE * (count - 1):  # a long search has tried most of their children
             pool = self._unseen([*pool, *(self.space.mutate(each, self.random) for each in offspring)])
@@ -163,12 +167,14 @@ class Guided(Strategy):
         bars = np.where(self._meets([*scores, *running], limits), believed, floor).max(0, initial=floor)
         meets, weights = self._meets(pool, limits), self._presumption(pool)
         chosen: list[int] = []
-        for _ in range(min(count, len(pool))):
+        for _ in range(min(count, len(pool), _MOST_BATCH)):
             worth = weights * (meets * posterior.improvement(bars)).sum(1)
             worth[chosen] = -math.inf
             chosen.append(index := int(worth.argmax()))
             posterior.start(index)
             bars = np.where(meets[index], np.maximum(bars, posterior.mean[index]), bars)
+        worth[chosen] = -math.inf
+        chosen += list(np.argsort(-worth, kind="stable")[: min(count, len(pool)) - len(chosen)])  # if hurried
         return [pool[index] for index in chosen]
 
     def _unseen(self, drawn: Iterable[Architecture]) -> list[Architecture]:
