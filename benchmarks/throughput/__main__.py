@@ -17,7 +17,7 @@ from pathlib import Path
 from benchmarks.results_file import ResultsFile, read_rows
 from benchmarks.throughput.cell import CONTENDERS
 from benchmarks.throughput.table import tables
-from benchmarks.throughput.workload import STREAMS
+from benchmarks.throughput.workload import BLOCKS, STREAMS
 from hpcnas.cluster.devices import own_cores, place, visible_gpus
 from hpcnas.spaces import SPACES
 
@@ -50,7 +50,7 @@ def main():
     parser.add_argument("--out", type=Path, required=True)
     parser.add_argument("--quick", action="store_true", help="2 networks a stream, 20 steps each")
     parser.add_argument("--spaces", nargs="+", choices=SPACES, default=list(SPACES))
-    parser.add_argument("--streams", nargs="+", choices=STREAMS, default=STREAMS)
+    parser.add_argument("--streams", nargs="+", choices=[*STREAMS, "blocks"], default=STREAMS)
     parser.add_argument("--contenders", nargs="+", choices=CONTENDERS, default=list(CONTENDERS))
     parser.add_argument(
         "--lanes", type=int, help="streams at once; by default one on a GPU, else 2 of a core each"
@@ -72,6 +72,7 @@ def main():
 
     def run_stream(space, stream):
         count, steps = (2, 20) if given.quick else (8, 100)
+        count = len(BLOCKS) if stream == "blocks" else count
         # On a GPU a turn is the whole stream, since hpcnas overlaps its networks and JAX takes the memory.
         turns = [list(range(count))] if gpus else [[place] for place in range(count)]
         cell = {"space": space, "stream": stream, "seed": given.seed}

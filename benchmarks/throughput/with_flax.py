@@ -11,6 +11,7 @@ import optax
 
 from benchmarks.throughput.workload import Images, muon_direction, rates, slices
 from hpcnas.architecture import Architecture, Task, blocks
+from hpcnas.training.network import BlockModule
 from hpcnas.training.recipes import MUON_MOMENTUM
 
 ACTIVATIONS = {
@@ -19,6 +20,8 @@ ACTIVATIONS = {
     "tanh": nn.tanh,
     "sigmoid": nn.sigmoid,
     "hard_sigmoid": lambda x: jnp.clip(0.2 * x + 0.5, 0, 1),
+    "gelu": partial(nn.gelu, approximate=False),
+    "silu": nn.silu,
     "linear": lambda x: x,
 }
 
@@ -54,10 +57,17 @@ class StockNetwork(nn.Module):
         match layer:
             case blocks.Conv(filters, k, stride, pad, act):
                 return ACTIVATIONS[act](convolution(filters, (k, k), stride, pad.upper())(x))
-            case blocks.ConvBn(filters, k, stride, pool):
-                x = convolution(filters, (k, k), stride, use_bias=False)(x)
+            case blocks.ConvBn(filters, k, stride, pool, dilation, groups, act):
+                x = convolution(
+                    filters,
+                    (k, k),
+                    stride,
+                    use_bias=False,
+                    kernel_dilation=dilation,
+                    feature_group_count=groups,
+                )(x)
                 x = self.layer(blocks.MaxPool(pool), x, name, training) if pool > 1 else x
-                return nn.relu(self.layer(blocks.BatchNorm(), x, name, training))
+                return ACTIVATIONS[act](self.layer(blocks.BatchNorm(), x, name, training))
             case blocks.Conv1d(filters, k, _, pool):
                 x = tile_max(convolution(filters, layer.window(k), use_bias=False)(x), layer.window(pool))
                 return nn.relu(self.layer(blocks.BatchNorm(), x, name, training))
@@ -93,6 +103,7 @@ class StockNetwork(nn.Module):
             case blocks.Dense(units, act, rate):
                 x = ACTIVATIONS[act](nn.Dense(units, dtype=self.dtype, name=name)(x.reshape(len(x), -1)))
                 return self.layer(blocks.Dropout(rate), x, name, training)
+        return BlockModule(layer, name=name)(x, training)  # without tuned kernels, it is plain Flax
 
 
 def optimiser(recipe, steps):

@@ -21,9 +21,8 @@ def tile_max(x, tile):
 
 def shared_over_parts(block, x):
     (rows, columns, groups), part = block.grid(x.shape[1:]), block.part(x.shape[1:])
-    y = entering = keras.Input(part)
-    for layer in block.body.blocks:
-        y = apply(layer, y)
+    entering = keras.Input(part)
+    y = apply(block.body, entering)
     body, (height, width, channels) = keras.Model(entering, y), part
     results = [
         body(x[:, top : top + height, left : left + width, first : first + channels])
@@ -38,9 +37,39 @@ def apply(layer, x, name=None):
     match layer:
         case blocks.Conv(filters, size, stride, pad, act):
             return k.Conv2D(filters, size, stride, pad, activation=ACTIVATIONS.get(act, act))(x)
-        case blocks.ConvBn(filters, size, stride, pool):
-            x = k.Conv2D(filters, size, stride, "same", use_bias=False)(x)
-            return k.ReLU()(apply(blocks.BatchNorm(), k.MaxPool2D(pool)(x) if pool > 1 else x))
+        case blocks.ConvBn(filters, size, stride, pool, dilation, groups, act):
+            # Keras refuses a stride with a dilation, so a dense kernel of the same span stands in.
+            size, dilation = (layer.span, 1) if stride > 1 else (size, dilation)
+            x = k.Conv2D(
+                filters, size, stride, "same", dilation_rate=dilation, groups=groups, use_bias=False
+            )(x)
+            return k.Activation(act)(apply(blocks.BatchNorm(), k.MaxPool2D(pool)(x) if pool > 1 else x))
+        case blocks.Chain(inner):
+            for block in inner:
+                x = apply(block, x)
+            return x
+        case blocks.Depthwise(size):
+            return k.ReLU()(
+                apply(blocks.BatchNorm(), k.DepthwiseConv2D(size, padding="same", use_bias=False)(x))
+            )
+        case blocks.Attention(heads):
+            normal = apply(blocks.LayerNorm(), x)
+            return x + k.MultiHeadAttention(heads, x.shape[-1] // heads)(normal, normal)
+        case blocks.SkipConnection():
+            return x + apply(layer.branch(x.shape[1:]), x)
+        case blocks.Branches(left, right):
+            return k.Concatenate()([apply(left, x), apply(right, x)])
+        case blocks.SqueezeExcite():
+            return x * k.Reshape((1, 1, -1))(apply(layer.gate(x.shape[1:]), x))
+        case blocks.Mixer():
+            rows = k.Permute((2, 1))(k.Reshape((-1, x.shape[-1]))(x))
+            return x + k.Reshape(x.shape[1:])(k.Permute((2, 1))(k.Dense(rows.shape[-1], "relu")(rows)))
+        case blocks.LayerNorm(over):
+            return k.LayerNormalization(
+                [3] if over == "channels" else [1, 2], 1e-5, center=False, scale=False
+            )(x)
+        case blocks.Resize(height, width):
+            return k.Resizing(height, width, antialias=True)(x)
         case blocks.Conv1d(filters, size, _, pool):
             x = k.Conv2D(filters, layer.window(size), padding="same", use_bias=False)(x)
             return k.ReLU()(apply(blocks.BatchNorm(), tile_max(x, layer.window(pool))))

@@ -8,6 +8,7 @@ from torch.nn import functional
 
 from benchmarks.throughput.workload import Images, muon_direction, rates, slices
 from hpcnas.architecture import Architecture, Task, blocks
+from hpcnas.architecture.blocks.attention import DotProducts
 from hpcnas.architecture.geometry import Window
 from hpcnas.training.recipes import MUON_MOMENTUM
 
@@ -17,6 +18,8 @@ ACTIVATIONS = {
     "tanh": torch.tanh,
     "sigmoid": torch.sigmoid,
     "hard_sigmoid": lambda x: functional.hardsigmoid(1.2 * x),
+    "gelu": functional.gelu,
+    "silu": functional.silu,
     "linear": lambda x: x,
 }
 
@@ -25,6 +28,17 @@ class Function(nn.Module):
     def __init__(self, forward):
         super().__init__()
         self.forward = forward
+
+
+class Joined(nn.Module):
+    """Gives its input to several modules, and their results to a function."""
+
+    def __init__(self, join, *branches):
+        super().__init__()
+        self.join, self.branches = join, nn.ModuleList(branches)
+
+    def forward(self, x):
+        return self.join(x, *(branch(x) for branch in self.branches))
 
 
 class Skipped(nn.Sequential):
@@ -40,11 +54,11 @@ def padding(shape, size, stride, pad):
     return 0, [width for total in reversed(totals) for width in (total // 2, total - total // 2)]
 
 
-def convolution(shape, filters, size, stride, pad, bias):
-    own, uneven = padding(shape, size, stride, pad)
+def convolution(shape, filters, size, stride, pad, bias, dilation=1, groups=1):
+    own, uneven = padding(shape, (size - 1) * dilation + 1, stride, pad)
     return [
         *([nn.ZeroPad2d(uneven)] if uneven else []),
-        nn.Conv2d(shape[2], filters, size, stride, own, bias=bias),
+        nn.Conv2d(shape[2], filters, size, stride, own, dilation, groups, bias),
     ]
 
 
@@ -56,10 +70,7 @@ class SharedOverParts(nn.Module):
     def __init__(self, block, shape):
         super().__init__()
         self.grid, self.part, self.merge = block.grid(shape), block.part(shape), block.merge
-        placed = Architecture(block.body.blocks).place(Task(self.part, 2))[:-1]
-        self.body = nn.Sequential(
-            *(module for layer, entering, _ in placed for module in modules(layer, entering))
-        )
+        self.body = chained(block.body, self.part)
 
     def forward(self, x):
         (rows, columns, _), (height, width, channels) = self.grid, self.part
@@ -71,14 +82,57 @@ class SharedOverParts(nn.Module):
         return sum(results) if self.merge == "sum" else torch.cat(results, 1)
 
 
+def attend(heads, x):
+    batch, _, height, width = x.shape
+    queries, keys, values = (
+        x.permute(0, 2, 3, 1).reshape(batch, height * width, 3, heads, -1).permute(2, 0, 3, 1, 4)
+    )
+    y = functional.scaled_dot_product_attention(queries, keys, values)
+    return y.transpose(1, 2).reshape(batch, height, width, -1).permute(0, 3, 1, 2)
+
+
+def chained(chain, shape):
+    placed = Architecture(chain.blocks).place(Task(shape, 2))[:-1]
+    return nn.Sequential(*(module for layer, entering, _ in placed for module in modules(layer, entering)))
+
+
 def modules(layer, shape):
     match layer:
         case blocks.Conv(filters, size, stride, pad, act):
             return [*convolution(shape, filters, size, stride, pad, True), Function(ACTIVATIONS[act])]
-        case blocks.ConvBn(filters, size, stride, pool):
+        case blocks.ConvBn(filters, size, stride, pool, dilation, groups, act):
             pooling = [nn.MaxPool2d(pool)] if pool > 1 else []
-            rest = [nn.BatchNorm2d(filters), nn.ReLU(inplace=True)]
-            return [*convolution(shape, filters, size, stride, "same", False), *pooling, *rest]
+            rest = [nn.BatchNorm2d(filters), Function(ACTIVATIONS[act])]
+            return [
+                *convolution(shape, filters, size, stride, "same", False, dilation, groups),
+                *pooling,
+                *rest,
+            ]
+        case blocks.Depthwise(size):
+            return modules(blocks.ConvBn(shape[2], size, groups=shape[2]), shape)
+        case blocks.SkipConnection():
+            return [Skipped(chained(layer.branch(shape), shape))]
+        case blocks.Branches(left, right):
+            return [Joined(lambda _, *both: torch.cat(both, 1), chained(left, shape), chained(right, shape))]
+        case blocks.SqueezeExcite():
+            return [Joined(lambda x, gate: x * gate[:, :, None, None], chained(layer.gate(shape), shape))]
+        case blocks.Mixer():
+            across = nn.Sequential(
+                nn.Flatten(2), nn.Linear(*[shape[0] * shape[1]] * 2), nn.ReLU(inplace=True)
+            )
+            return [Joined(lambda x, mixed: x + mixed.view_as(x), across)]
+        case DotProducts(heads):
+            return [Function(partial(attend, heads))]
+        case blocks.LayerNorm("channels"):
+            return [Function(lambda x: functional.layer_norm(x.movedim(1, -1), shape[2:]).movedim(-1, 1))]
+        case blocks.LayerNorm():
+            return [nn.InstanceNorm2d(shape[2])]
+        case blocks.Resize(height, width):
+            return [
+                Function(
+                    partial(functional.interpolate, size=(height, width), mode="bilinear", antialias=True)
+                )
+            ]
         case blocks.Conv1d(filters, size, _, pool):
             line = nn.Conv2d(shape[2], filters, layer.window(size), padding="same", bias=False)
             return [line, *tile_max(layer.window(pool)), nn.BatchNorm2d(filters), nn.ReLU(inplace=True)]

@@ -7,17 +7,39 @@ from random import Random
 
 import numpy as np
 
-from hpcnas.architecture import Architecture, Task
+from hpcnas.architecture import Architecture, Task, parse
 from hpcnas.data import Dataset
 from hpcnas.data.scaling import scale
 from hpcnas.spaces import SPACES
 from hpcnas.training.recipes import MUON_RMS, Recipe
 
 STREAMS = ("random", "lineage")
+# The stream "blocks" puts each of these, twice, on the 8x8 or 7x7 maps of one small network.
+BLOCKS = (
+    *(
+        "convbn(64)",
+        "convbn(64,dilation=2)",
+        "convbn(64,groups=4)",
+        "convbn(64,act=gelu)",
+        "conv1d(64)",
+        "res",
+    ),
+    *(
+        "depthwise",
+        "mbconv",
+        "se",
+        "attention",
+        "mixer",
+        "layernorm",
+        "branches([convbn(32,k=1)],[convbn(32)])",
+    ),
+)
 
 
 def networks(space_name: str, stream: str, task: Task, seed: int, count: int) -> list[Architecture]:
     """Random networks, or a lineage in which each is a mutant of one of the last three."""
+    if stream == "blocks":
+        return [parse(f"convbn(16,pool=2) convbn(64,pool=2) {block} {block} regionmax") for block in BLOCKS]
     space, random = SPACES[space_name](task), Random(f"{seed}/{space_name}/{stream}")
     found: list[Architecture] = []
     while len(found) < count:
