@@ -6,6 +6,7 @@ from collections.abc import Callable, Generator
 from functools import lru_cache, partial
 from random import Random
 
+from benchmarks.replay.plain_gp import plain_gp
 from benchmarks.replay.table import Grid, TableSpace, genome_of
 from hpcnas import strategies
 
@@ -82,6 +83,8 @@ METHODS: dict[str, Callable[[Grid, int], Search]] = {
     "random": partial(ours, "random"),
     "regularised-evolution": regularised_evolution,
     "local-search": local_search,
+    "plain-gp": partial(plain_gp, False),
+    "plain-gp-ordered": partial(plain_gp, True),
     "optuna-tpe": partial(with_optuna, "tpe", False),
     "optuna-tpe-ordered": partial(with_optuna, "tpe", True),
     "optuna-gp": partial(with_optuna, "gp", False),
