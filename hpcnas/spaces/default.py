@@ -17,13 +17,14 @@ from hpcnas.spaces.choices import Choices
 from hpcnas.spaces.families import AnyDesign, all_families, starting_families
 from hpcnas.spaces.rewrites import REWRITES, Layers
 from hpcnas.spaces.space import Limits, Prefix, Space
-from hpcnas.spaces.stages import STARTING_DESIGNS, random_design, resizings, uses_strides
+from hpcnas.spaces.stages import STARTING_DESIGNS, ResNetDesign, random_design, resizings, uses_strides
 
 _MOST_FLAT_FEATURES = 4608
 _LEARNING_MUTATIONS = 0.25  # of all mutations
 _REWRITES = 0.25  # of the other mutations
 _RESCALINGS = 4  # in fitting a rewritten network to its parent's FLOPs
 _SAMPLES_WITH_USER_BLOCK = 0.5  # of all samples, if the user has blocks
+_SAMPLES_OF_RESNETS = 0.4  # of the samples of plain stages
 _SAMPLES_OF_OTHER_FAMILIES = 0.25  # of all samples
 _FAMILY_SIZE = 0.6  # of the limit on FLOPs: measured, their FLOPs take longer than those of plain stages
 _ROOM_TO_WIDEN = 5  # the usual limit is at least this many times the narrowest network
@@ -99,6 +100,8 @@ class DefaultSpace(Space):
         """
         stages = random_design(random)
         design: AnyDesign = stages
+        if random.random() < _SAMPLES_OF_RESNETS:
+            design = ResNetDesign(tuple(depth - 1 for depth in stages.depths), stages.growth)
         if random.random() < _SAMPLES_OF_OTHER_FAMILIES:
             design = random.choice(all_families(self._shape, stages._replace(head=())) or [stages])
         (chosen, *wider), share = self._widenings(design), 2 ** random.uniform(-1.5, 0)

@@ -9,7 +9,7 @@ from hpcnas.architecture import Shape
 from hpcnas.architecture.blocks import Block, Chain, Conv1d, DenseBn, Dropout, Fold, RegionMax, Shared
 from hpcnas.architecture.blocks.shared import Merge, Parts
 from hpcnas.architecture.geometry import SIDES, Side
-from hpcnas.spaces.stages import Design
+from hpcnas.spaces.stages import FLATTENING, Design, ResNetDesign
 
 _LEAST_PART = 12  # pixels a side; a smaller part of an image is unlikely to hold a whole object
 _LEAST_LINE = 8  # pixels
@@ -68,13 +68,13 @@ class LineDesign(NamedTuple):
         return [*layers, regions, Dropout(0.2)]
 
 
-AnyDesign = Design | SharedDesign | LineDesign
+AnyDesign = Design | ResNetDesign | SharedDesign | LineDesign
 
 
 def starting_families(shape: Shape) -> list[AnyDesign]:
     """Lists one design of each family that suits images of this shape."""
     designs = SharedDesign("channels"), LineDesign("width"), LineDesign("height"), SharedDesign("quarters")
-    return [design for design in designs if design.suits(shape)]
+    return [FLATTENING, *(design for design in designs if design.suits(shape))]
 
 
 def all_families(shape: Shape, body: Design) -> list[AnyDesign]:

@@ -10,7 +10,9 @@ from hpcnas.architecture.geometry import MAX_WINDOW
 
 STRIDE_ABOVE = 48  # the side from which the first convolution skips pixels
 _LAST_MAP = 24  # stages are added until the map has at most this many pixels
+_LAST_AVERAGED_MAP = 36  # likewise in a ResNet, whose head has no weights for each pixel
 _LEAST_RESOLUTION = 16  # pixels
+_MOST_WIDENINGS = 3  # in a ResNet; any earlier stages are equally wide
 _RESIDUAL = 3  # a stage this deep has two of its convolutions in a residual block
 
 
@@ -38,14 +40,30 @@ class Design(NamedTuple):
         return layers if has_nothing_to_average else [*layers, *self.head]
 
 
+class ResNetDesign(NamedTuple):
+    """Describes a network like ResNet-9 (Page, 2018): a stage pools first, and then refines the small map."""
+
+    depths: tuple[int, ...] = (1, 1)  # residual blocks in each of the last stages; earlier stages have none
+    growth: float = 1.9
+
+    def layers(self, shape: Shape, last_width: float) -> list[Block]:
+        reductions = list(_reductions(shape, _LAST_AVERAGED_MAP))
+        depths = ((0,) * len(reductions) + self.depths)[-len(reductions) :]
+        layers: list[Block] = []
+        for stage, (depth, (stride, pool, _)) in enumerate(zip(depths, reductions, strict=True)):
+            width = round(last_width / self.growth ** min(len(depths) - 1 - stage, _MOST_WIDENINGS))
+            layers += [ConvBn(width, stride=stride, pool=pool), *[Residual()] * depth]
+        return [*layers, *_GAP * (reductions[-1].pixels > 1)]
+
+
 _GAP, _DROPOUT = (GlobalAvgPool(),), (Dropout(0.1),)
+FLATTENING = Design((2, 2), 1.6, _DROPOUT)  # its head knows where in the image a feature lies
 # The safest first. The last ones spend more FLOPs on a parameter, for when parameters are what is limited.
-STARTING_DESIGNS = (
-    Design((2, 2), 1.6, _DROPOUT),
+STARTING_DESIGNS: tuple[Design | ResNetDesign, ...] = (
+    ResNetDesign(),
+    ResNetDesign((1, 2, 1), 1.6),
     Design((2, 3), 1.6, _DROPOUT),
-    Design((1, 2), 1.8, _DROPOUT),
     Design((2, 2), 1.4, _GAP),
-    Design((3, 3), 1.3, _GAP),
     Design((2, 2, 2), 1.5, _GAP),
     Design((2, 3, 3), 1.25, _GAP),
 )
@@ -64,10 +82,10 @@ class _Reduction(NamedTuple):
     pixels: int  # of the map that the stage leaves
 
 
-def _reductions(shape: Shape) -> Iterator[_Reduction]:
+def _reductions(shape: Shape, last_map: int = _LAST_MAP) -> Iterator[_Reduction]:
     """Yields how each stage shrinks the map. There are two stages at least."""
     (short, long), count = sorted(shape[:2]), 0
-    while count < 2 or short * long > _LAST_MAP:
+    while count < 2 or short * long > last_map:
         # No pooling window fits a map that is one pixel thin, such as a signal, so a stride shortens it.
         is_signal = short == 1 and long > _LAST_MAP
         stride = 2 if is_signal or (short > STRIDE_ABOVE and not count) else 1

@@ -10,6 +10,8 @@ import numpy as np
 
 from hpcnas.architecture import Shape
 
+_FEW_CHANNELS = 4
+
 
 @jax.tree_util.register_static
 @dataclass(frozen=True)
@@ -23,6 +25,21 @@ class Initialiser:
 def _glorot_uniform(random: np.random.Generator, shape: Shape) -> np.ndarray:
     limit = math.sqrt(6 / (math.prod(shape[:-2]) * sum(shape[-2:])))
     return (2 * random.random(shape, np.float32) - 1) * limit
+
+
+def as_identity(kernel: np.ndarray, is_output: bool) -> np.ndarray:
+    """Zeroes the output layer's kernel, and makes a convolution's first filters pass its channels on.
+
+    Short trainings then end better (Jordan, 2024). A kernel that reads an image's few channels stays random.
+    """
+    if is_output:
+        return np.zeros_like(kernel)
+    if kernel.ndim != 4 or min(kernel.shape[:2]) == 1 or kernel.shape[2] <= _FEW_CHANNELS:
+        return kernel
+    kernel, passed = kernel.copy(), np.arange(min(kernel.shape[2:]))
+    kernel[..., passed] = 0
+    kernel[(kernel.shape[0] - 1) // 2, (kernel.shape[1] - 1) // 2, passed, passed] = 1
+    return kernel
 
 
 GLOROT_UNIFORM = Initialiser(nn.initializers.glorot_uniform(), _glorot_uniform)

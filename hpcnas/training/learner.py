@@ -13,6 +13,7 @@ from jax import Array
 
 from hpcnas.architecture import Architecture, Task
 from hpcnas.training.batches import Feed
+from hpcnas.training.initialisers import GLOROT_UNIFORM, as_identity
 from hpcnas.training.operations import variance
 from hpcnas.training.recipes import Recipe
 from hpcnas.training.variables import Arrays, SeenMoments, Variables
@@ -52,6 +53,8 @@ class Learner(ABC):
 
     def __init__(self, architecture: Architecture, task: Task, recipe: Recipe) -> None:
         self.variables = Variables(architecture, task)
+        drawn = {name for name, own in self.variables.params.items() if own.initialiser is GLOROT_UNIFORM}
+        self._as_identity = drawn if recipe.identity_start else set()
         self._steps_for_statistics = math.ceil(_IMAGES_FOR_STATISTICS / recipe.batch)
         self._recent: deque[tuple[int, SeenMoments]] = deque()  # the last calls, with their numbers of steps
 
@@ -62,6 +65,10 @@ class Learner(ABC):
     def start(self, seed: int, weights: Arrays | None = None) -> None:
         """Begins a training from these weights. Any that are missing are drawn afresh with this seed."""
         initial = self.variables.initial(seed, weights)
+        for name in self._as_identity.difference(weights or {}):
+            initial[name] = as_identity(
+                initial[name], is_output=name in self.variables.layers["output"].variables
+            )
         self._first_statistics = {
             name: initial[name] for name, own in self.variables.all.items() if own.is_measured
         }

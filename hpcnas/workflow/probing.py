@@ -13,6 +13,7 @@ from hpcnas.planning.regularisation import first_tried
 from hpcnas.runs.events import Trial
 from hpcnas.spaces import Choices, Limits
 from hpcnas.spaces.default import DefaultSpace, least_flops, usual_flops
+from hpcnas.spaces.families import AnyDesign
 from hpcnas.spaces.stages import STARTING_DESIGNS, Design, resizings
 from hpcnas.training.job import ProbeJob
 from hpcnas.workflow.judging import LATE_S, judgements
@@ -23,7 +24,7 @@ _SHALLOW = Design((1,), 1.7)  # it compiles sooner than a starting network, and 
 def probe(coordinator: Coordinator, problem: Problem, time_s: float | None, policy: Policy) -> Measurements:
     """Times a small network on every device, and a large one too if the devices are quick."""
 
-    def train(design: Design, size: float, steps: int) -> list[Trial]:
+    def train(design: AnyDesign, size: float, steps: int) -> list[Trial]:
         """Returns the successful probes. Against the clock, every device takes one."""
         history, max_s = coordinator.run.history, time_s and time_s * policy.probe_share
         job = ProbeJob(
@@ -51,7 +52,7 @@ def probe(coordinator: Coordinator, problem: Problem, time_s: float | None, poli
     return replace(judgements(coordinator.run.history, problem, policy), speed=speed)
 
 
-def _widest(design: Design, size: float, problem: Problem) -> str:
+def _widest(design: AnyDesign, size: float, problem: Problem) -> str:
     """Returns the design's text, without augmentation and at `size` times the usual FLOPs."""
     task, resolutions = problem.task, tuple(problem.choices.get("resolution", ()))
     plain = Choices(lr=(problem.recipe.lr,), flip=(0,), shift=(0,), resolution=resolutions)

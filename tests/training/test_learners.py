@@ -102,7 +102,9 @@ def test_helpers_on_lent_cores_reach_the_same_weights(trainer, tmp_path):
 @pytest.mark.parametrize("where", ["cpu", "lent cores", "gpu"])
 def test_a_block_without_tuned_kernels_trains_and_keeps_its_own_statistics(trainer, tmp_path, where):
     lent = (tuple(os.sched_getaffinity(0)),) * (where == "lent cores")
-    job = CandidateJob("conv(4) depthwise(0.1)", RECIPE, 45, lent=lent, save_to=str(tmp_path / "weights"))
+    job = CandidateJob(
+        "conv(4) stock_depthwise(0.1)", RECIPE, 45, lent=lent, save_to=str(tmp_path / "weights")
+    )
     outcome = (Trainer(trainer.data, for_gpu(1 << 30)) if where == "gpu" else trainer).run(job)
     assert outcome.message == "" and outcome.fitness > 0.95
     assert load_file(job.save_to)["1.norm.var"] != pytest.approx(1, abs=0.01)
