@@ -1,28 +1,37 @@
 """Gives the candidates of a search against the clock equal seconds, rather than equal steps."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 
 from hpcnas.cluster.protocol import Ready
+from hpcnas.planning.policy import Policy
 from hpcnas.runs.events import Trial
+from hpcnas.training.job import CandidateJob
 
 
 class Pace:
-    """Knows how long a step of the first starting network takes.
+    """Knows how long a step of the first starting network takes, and gives a slower candidate fewer steps.
 
-    A slower candidate gets fewer steps. A quicker one gets no more, or the smallest would always lead.
+    Only its rivals from other families get more steps for being quicker. Among close relatives, the
+    smallest would otherwise always lead.
     """
 
-    def __init__(self, networks: list[str], slack: float) -> None:
-        """`networks` holds the one that sets the pace, if any does."""
-        self._networks, self._slack, self._step_s = networks, slack, 0.0
+    def __init__(self, networks: list[str], policy: Policy) -> None:
+        """`networks` are the first starting network and its rivals. With none, no job is changed."""
+        self._networks, self._policy, self._step_s = networks, policy, 0.0
 
     def note(self, trial: Trial) -> None:
-        if trial.status == "ok" and trial.architecture in self._networks:
+        if trial.status == "ok" and trial.architecture in self._networks[:1]:
             self._step_s = trial.usual_step_s
 
-    def step_s(self) -> float | None:
-        """Returns the seconds that a step may take, once they are known."""
-        return self._slack * self._step_s or None
+    def applied_to(self, job: CandidateJob) -> CandidateJob:
+        """Returns the job with the seconds that the first network would take for it, once they are known."""
+        if not self._step_s or job.architecture == self._networks[0]:
+            return job
+        if job.architecture not in self._networks:
+            return replace(job, paced_s=self._step_s * self._policy.pace_slack)
+        most = self._policy.most_rival_steps
+        return replace(job, steps=round(job.steps * most), paced_s=self._step_s / most)
 
 
 def are_alike(workers: Iterable[Ready]) -> bool:

@@ -51,7 +51,7 @@ class SearchPhase(Phase):
         self._left = max(budget.trials - history.candidates(), 0) if budget.trials else None
         self._any_success, self._usual_s = False, 0.0
         is_paced = self._until and plan.rungs > 1 and are_alike(coordinator.workers.values())
-        self._pace = Pace(self._starting[:1] if is_paced else [], policy.pace_slack)
+        self._pace = Pace(self._starting[: plan.families or 1] if is_paced else [], policy)
         self._earlier_failures = len(finished)  # their cause may have been mended since
         self._interrupted = sorted(history.running("search").values(), key=lambda order: order.trial)
         self._fittest = self._run.fittest_kept_candidate()
@@ -169,12 +169,12 @@ class SearchPhase(Phase):
             self._job,
             architecture=architecture,
             steps=steps,
-            paced_s=self._pace.step_s(),
             start_from=start_from,
             steps_before=steps_before,
             save_to=str(self._run.weights_of(number, "search")),
             save_above=self._fittest.score if self._fittest and rung + 1 >= self._rungs else -1.0,
         )
+        job = self._pace.applied_to(job)
         return Assignment(
             number, job, rung, continues, parent=parent, is_starting=architecture in self._starting
         )

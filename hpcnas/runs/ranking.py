@@ -7,6 +7,7 @@ from hpcnas.runs.events import Trial
 from hpcnas.training.metric_names import Precision
 
 CLEARLY = 1.645  # standard errors: a lead this large arises by chance one time in twenty
+_LEAST_SHARE = 1e-6  # keeps odds finite
 
 
 def merit(trial: Trial) -> tuple[int, float, int, int]:
@@ -37,14 +38,18 @@ def best_candidates_first(trials: Iterable[Trial], precision: Precision) -> list
 
 def has_odds(ours: float, theirs: float, ratio: float) -> bool:
     """Says whether our score's odds are at least `ratio` times theirs. Odds suit easy and hard data alike."""
-    return ours * (1 - theirs) >= ratio * theirs * (1 - ours)
+    return _odds(ours) >= ratio * _odds(theirs)
+
+
+def _odds(score: float) -> float:
+    return max(score, _LEAST_SHARE) / max(1 - score, _LEAST_SHARE)
 
 
 def wide_leaders(trials: Iterable[Trial], reference: str, margin: float, precision: Precision) -> set[str]:
     """Returns the networks that are clearly ahead of the reference, with `margin` times its odds.
 
     Each is compared on the highest rung that both have finished. The reference itself counts, and so does a
-    network that shares no rung with it.
+    network that shares no rung with it. A lead that shrinks so fast that one more rung would end it does not.
     """
     scores: dict[str, dict[int, float]] = defaultdict(dict)
     for trial in trials:
@@ -52,9 +57,14 @@ def wide_leaders(trials: Iterable[Trial], reference: str, margin: float, precisi
     references = scores[reference]
 
     def leads(own: dict[int, float]) -> bool:
-        if (rung := max(own.keys() & references.keys(), default=None)) is None:
+        if not (shared := sorted(own.keys() & references.keys())):
             return True
-        ours, theirs = own[rung], references[rung]
-        return has_odds(ours, theirs, margin) and precision.is_ahead(ours, theirs, CLEARLY)
+        ratios = [_odds(own[rung]) / _odds(references[rung]) for rung in shared[-2:]]
+        lasts = ratios[-1] ** 2 >= ratios[0]
+        return (
+            ratios[-1] >= margin
+            and lasts
+            and precision.is_ahead(own[shared[-1]], references[shared[-1]], CLEARLY)
+        )
 
     return {reference, *(network for network, own in scores.items() if leads(own))}

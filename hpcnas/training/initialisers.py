@@ -27,13 +27,11 @@ def _glorot_uniform(random: np.random.Generator, shape: Shape) -> np.ndarray:
     return (2 * random.random(shape, np.float32) - 1) * limit
 
 
-def as_identity(kernel: np.ndarray, is_output: bool) -> np.ndarray:
-    """Zeroes the output layer's kernel, and makes a convolution's first filters pass its channels on.
+def as_identity(kernel: np.ndarray) -> np.ndarray:
+    """Makes a convolution's first filters pass its channels on, which speeds learning (Jordan, 2024).
 
-    Short trainings then end better (Jordan, 2024). A kernel that reads an image's few channels stays random.
+    Other kernels stay as they are, and so does one that reads an image's few channels.
     """
-    if is_output:
-        return np.zeros_like(kernel)
     if kernel.ndim != 4 or min(kernel.shape[:2]) == 1 or kernel.shape[2] <= _FEW_CHANNELS:
         return kernel
     kernel, passed = kernel.copy(), np.arange(min(kernel.shape[2:]))

@@ -66,9 +66,7 @@ class Learner(ABC):
         """Begins a training from these weights. Any that are missing are drawn afresh with this seed."""
         initial = self.variables.initial(seed, weights)
         for name in self._as_identity.difference(weights or {}):
-            initial[name] = as_identity(
-                initial[name], is_output=name in self.variables.layers["output"].variables
-            )
+            initial[name] = as_identity(initial[name])
         self._first_statistics = {
             name: initial[name] for name, own in self.variables.all.items() if own.is_measured
         }

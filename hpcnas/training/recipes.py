@@ -25,7 +25,7 @@ class Recipe:
     search_epochs: float | None  # of a candidate; None leaves it to the budget
     decay: bool = False  # warm the learning rate up, then lower it linearly to zero
     wd: float = 0.0  # decoupled weight decay, on kernels only
-    identity_start: bool = False  # whether convolutions begin as the identity, and the output layer at zero
+    identity_start: bool = False  # whether convolutions begin as the identity
     smoothing: float = 0.0
     flip: float = 0.0
     shift: int = 0
