@@ -70,8 +70,8 @@ class _Programs:
             # A select, since a branch would make the GPU wait for the host.
             return jax.tree.map(partial(jnp.where, counts), (moved, measured), (state, nothing))
 
-        state, measured = jax.lax.scan(step_if_counted, state, (steps, counted))
-        return state, *jax.tree.map(lambda by_step: by_step.sum(0) / counted.sum(), measured)
+        state, (moments, losses) = jax.lax.scan(step_if_counted, state, (steps, counted))
+        return state, jax.tree.map(lambda by_step: by_step.sum(0) / counted.sum(), moments), losses
 
     def _step(
         self, state: TrainState, step: Step, x: Array, settings: _Settings
@@ -80,15 +80,16 @@ class _Programs:
             frozen = {name: state.params[name] for name in self._variables.frozen}  # and not differentiated
             variables = self._variables.nested(params | frozen | state.statistics)
             logits, *changed = training_pass(self._module, variables, x, step.noise[0])  # type: ignore[arg-type]
-            return cross_entropy(logits, step.labels, step.sample_weights, settings.smoothing), tuple(changed)  # type: ignore[arg-type]
+            loss, losses = cross_entropy(logits, step.labels, step.sample_weights, settings.smoothing)
+            return loss, (*changed, losses)
 
-        (loss, (moments, statistics)), gradients = jax.value_and_grad(loss_of, has_aux=True)(state.params)
+        gradients, (moments, statistics, losses) = jax.grad(loss_of, has_aux=True)(state.params)
         updates, memory = self._optimiser(settings.weight_decay).update(
             gradients, state.optimiser, state.params
         )
         params = optax.apply_updates(state.params, optax.tree.scale(-step.learning_rate, updates))
         seen, carried = self._variables.by_saved_name(moments, statistics)
-        return TrainState(params, memory, carried), (seen, loss)  # type: ignore[arg-type]
+        return TrainState(params, memory, carried), (seen, losses)  # type: ignore[arg-type]
 
 
 _shared_programs = lru_cache(_KEPT_NETWORKS)(_Programs)

@@ -10,8 +10,6 @@ import numpy as np
 
 from hpcnas.architecture import Shape
 
-_FEW_CHANNELS = 4
-
 
 @jax.tree_util.register_static
 @dataclass(frozen=True)
@@ -25,19 +23,6 @@ class Initialiser:
 def _glorot_uniform(random: np.random.Generator, shape: Shape) -> np.ndarray:
     limit = math.sqrt(6 / (math.prod(shape[:-2]) * sum(shape[-2:])))
     return (2 * random.random(shape, np.float32) - 1) * limit
-
-
-def as_identity(kernel: np.ndarray) -> np.ndarray:
-    """Makes a convolution's first filters pass its channels on, which speeds learning (Jordan, 2024).
-
-    Other kernels stay as they are, and so does one that reads an image's few channels.
-    """
-    if kernel.ndim != 4 or min(kernel.shape[:2]) == 1 or kernel.shape[2] <= _FEW_CHANNELS:
-        return kernel
-    kernel, passed = kernel.copy(), np.arange(min(kernel.shape[2:]))
-    kernel[..., passed] = 0
-    kernel[(kernel.shape[0] - 1) // 2, (kernel.shape[1] - 1) // 2, passed, passed] = 1
-    return kernel
 
 
 GLOROT_UNIFORM = Initialiser(nn.initializers.glorot_uniform(), _glorot_uniform)

@@ -13,7 +13,6 @@ from jax import Array
 
 from hpcnas.architecture import Architecture, Task
 from hpcnas.training.batches import Feed
-from hpcnas.training.initialisers import GLOROT_UNIFORM, as_identity
 from hpcnas.training.operations import variance
 from hpcnas.training.recipes import Recipe
 from hpcnas.training.variables import Arrays, SeenMoments, Variables
@@ -39,10 +38,13 @@ class CompiledNetwork(Protocol):
     def infer(self, weights: Arrays, x: Array) -> Array: ...
 
 
-def cross_entropy(logits: Array, labels: Array, sample_weights: Array, smoothing: float) -> Array:
-    """Returns the weighted mean of the images' cross-entropy with smoothed labels."""
+def cross_entropy(
+    logits: Array, labels: Array, sample_weights: Array, smoothing: float
+) -> tuple[Array, Array]:
+    """Returns the weighted mean of the images' cross-entropy with smoothed labels, and each image's own."""
     targets = optax.smooth_labels(jax.nn.one_hot(labels, logits.shape[-1]), smoothing)
-    return jnp.mean(sample_weights * optax.softmax_cross_entropy(logits.astype(jnp.float32), targets))
+    losses = optax.softmax_cross_entropy(logits.astype(jnp.float32), targets)
+    return jnp.mean(sample_weights * losses), losses
 
 
 class Learner(ABC):
@@ -53,8 +55,6 @@ class Learner(ABC):
 
     def __init__(self, architecture: Architecture, task: Task, recipe: Recipe) -> None:
         self.variables = Variables(architecture, task)
-        drawn = {name for name, own in self.variables.params.items() if own.initialiser is GLOROT_UNIFORM}
-        self._as_identity = drawn if recipe.identity_start else set()
         self._steps_for_statistics = math.ceil(_IMAGES_FOR_STATISTICS / recipe.batch)
         self._recent: deque[tuple[int, SeenMoments]] = deque()  # the last calls, with their numbers of steps
 
@@ -65,8 +65,6 @@ class Learner(ABC):
     def start(self, seed: int, weights: Arrays | None = None) -> None:
         """Begins a training from these weights. Any that are missing are drawn afresh with this seed."""
         initial = self.variables.initial(seed, weights)
-        for name in self._as_identity.difference(weights or {}):
-            initial[name] = as_identity(initial[name])
         self._first_statistics = {
             name: initial[name] for name, own in self.variables.all.items() if own.is_measured
         }
@@ -80,12 +78,12 @@ class Learner(ABC):
         )
 
     def advance(self, feed: Feed, scaling: np.ndarray, steps: list[Step]) -> Array:
-        """Takes up to the backend's `steps_a_call` steps. Returns their mean loss without waiting for it."""
-        self.state, moments, loss = self._take(feed, scaling, steps)
+        """Takes up to the backend's `steps_a_call` steps. Returns each image's loss, without waiting for it."""
+        self.state, moments, losses = self._take(feed, scaling, steps)
         self._recent.append((len(steps), moments))
         while sum(count for count, _ in self._recent) - self._recent[0][0] >= self._steps_for_statistics:
             self._recent.popleft()
-        return loss
+        return losses
 
     def weights(self) -> Arrays:
         """Returns everything that inference needs, as it stands now, on the host.
@@ -114,4 +112,4 @@ class Learner(ABC):
 
     @abstractmethod
     def _take(self, feed: Feed, scaling: np.ndarray, steps: list[Step]) -> tuple[Any, SeenMoments, Array]:
-        """Returns the state after these steps, and the means of their moments and losses."""
+        """Returns the state after these steps, the mean of their moments, and the losses [steps, batch]."""

@@ -13,6 +13,7 @@ from ctypes import CDLL
 from dataclasses import replace
 from pathlib import Path
 from statistics import fmean, median
+from typing import Any
 
 import jax
 import numpy as np
@@ -24,7 +25,7 @@ from hpcnas.data import DataOptions, Dataset, open_dataset
 from hpcnas.data.splits import MOST_VAL
 from hpcnas.training import checkpoint, gpu_memory, memory
 from hpcnas.training.backend import Backend, detect
-from hpcnas.training.batches import INDEX, Feed, ordered_plans, training_plans
+from hpcnas.training.batches import INDEX, Feed, ordered_plans
 from hpcnas.training.failures import TrainingFailed
 from hpcnas.training.job import (
     CandidateJob,
@@ -37,11 +38,12 @@ from hpcnas.training.job import (
     TrainingJob,
 )
 from hpcnas.training.learners import Arrays, HelperLost, Step, learner_for
+from hpcnas.training.losses import Losses
 from hpcnas.training.resized import ResizedCopies
+from hpcnas.training.sampling import ImportanceSampler, Sampler
 from hpcnas.training.scoring import Scorer
 
 CHECKPOINT_EVERY_S = 30.0
-_STEPS_FOR_LOSS = 32
 _TIMED_CALLS = 32
 _CALLS_FOR_PACE = 4
 _UNEVEN_STEPS = 10  # the first ones say little about the speed of the rest
@@ -223,11 +225,17 @@ class _Work:
         """Takes steps until the schedule ends, by the steps or by the clock, whichever is first."""
         learner, recipe, at_once = self.learner, self.recipe, self.trainer.backend.steps_a_call
         saved = checkpoint.beside(job.save_to) if isinstance(job, FullJob) and job.save_to else None
-        position = checkpoint.restore(saved, learner, recipe.batch) if saved else checkpoint.Position()
+        given = train, self.feed.shape, recipe, job.seed
+        is_selective = recipe.importance and isinstance(job, FullJob)
+        sampler = ImportanceSampler(*given, self.trainer.task.classes) if is_selective else Sampler(*given)
+        position = (
+            checkpoint.restore(saved, learner, recipe.batch, sampler.state)
+            if saved
+            else checkpoint.Position()
+        )
         counts = np.bincount(self.data.labels[train], minlength=self.trainer.task.classes).clip(min=1)
         class_weights = np.ones(len(counts)) if recipe.metric == "accuracy" else counts.mean() / counts
-        plans = training_plans(train, self.feed.shape, recipe, job.seed, job.steps_before + position.step)
-        losses: deque[jax.Array] = deque(maxlen=math.ceil(_STEPS_FOR_LOSS / at_once))
+        plans, losses = sampler.plans(job.steps_before + position.step), Losses(sampler)
         began = last_saved = now = time.monotonic()
         first_progress, scoring_s = position.progress, 0.0
         left_s = self.deadline - began if isinstance(job, FullJob) else math.inf
@@ -236,11 +244,11 @@ class _Work:
         while True:
             numbers = range(position.step, max(min(position.step + at_once, job.steps), position.step + 1))
             steps = [
-                self._step(job, next(plans), class_weights, number, position.progress) for number in numbers
+                self._step(job, plan, class_weights, number, position.progress, sampler.weights(plan))
+                for number, plan in zip(numbers, plans, strict=False)
             ]
-            losses.append(learner.advance(self.feed, self.scaling, steps))
-            if len(losses) > 1:  # waiting for the call before keeps the clock honest, and a GPU busy
-                _finite_mean([losses[-2]], position.step)
+            losses.add(steps, learner.advance(self.feed, self.scaling, steps))
+            losses.wait(keep=at_once > 1)  # a GPU stays busy with the latest call
             position.step += len(steps)
             before, now = now, time.monotonic()
             self.step_times.append((now - before) / len(steps))
@@ -252,13 +260,13 @@ class _Work:
             if isinstance(job, CandidateJob):
                 self._give_up_if_late(job, now, len(steps))
             if position.progress >= 1:
-                return position, _finite_mean(list(losses), position.step)
+                return position, losses.mean()
             if saved and position.progress * _CURVE_POINTS >= len(position.curve) + 1:
                 accuracy, scoring_s = self._glance(val)
                 epoch = position.step * recipe.batch / len(train)
-                position.curve.append((epoch, _finite_mean(list(losses), position.step), accuracy))
+                position.curve.append((epoch, losses.mean(), accuracy))
             if saved and now - last_saved > CHECKPOINT_EVERY_S:
-                checkpoint.store(saved, learner, position)
+                checkpoint.store(saved, learner, position, sampler.state)
                 last_saved = now
 
     def _slowness(self) -> float:
@@ -279,12 +287,20 @@ class _Work:
         return accuracy, _SCORING_MARGIN * image_s * (len(val) + len(self.data.test))
 
     def _step(
-        self, job: TrainingJob, plan: np.ndarray, class_weights: np.ndarray, number: int, progress: float
+        self,
+        job: TrainingJob,
+        plan: np.ndarray,
+        class_weights: np.ndarray,
+        number: int,
+        progress: float,
+        own_weights: Any = 1,
     ) -> Step:
         labels = self.data.labels[plan[INDEX]]
         learning_rate = self.recipe.learning_rate(max(progress, number / job.steps), job.steps)
         noise = self.learner.noise(job.seed, job.steps_before + number)
-        return Step(plan, labels, class_weights[labels].astype(np.float32), np.float32(learning_rate), noise)
+        return Step(
+            plan, labels, np.float32(class_weights[labels] * own_weights), np.float32(learning_rate), noise
+        )
 
     def _give_up_if_late(self, job: CandidateJob, now: float, steps: int) -> None:
         self.steps_done += steps
@@ -300,10 +316,3 @@ class _Work:
             raise TrainingFailed(
                 "out_of_time", f"it could not finish in the {job.deadline_s:.0f} s left for it"
             )
-
-
-def _finite_mean(losses: list[jax.Array], step: int) -> float:
-    mean = float(np.mean(np.asarray(losses)))
-    if not np.isfinite(mean):
-        raise TrainingFailed("diverged", f"the loss was not finite by step {step}")
-    return mean

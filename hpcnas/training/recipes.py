@@ -25,7 +25,7 @@ class Recipe:
     search_epochs: float | None  # of a candidate; None leaves it to the budget
     decay: bool = False  # warm the learning rate up, then lower it linearly to zero
     wd: float = 0.0  # decoupled weight decay, on kernels only
-    identity_start: bool = False  # whether convolutions begin as the identity
+    importance: bool = False  # whether a full training skips some of the images that it has learnt
     smoothing: float = 0.0
     flip: float = 0.0
     shift: int = 0
@@ -60,7 +60,7 @@ class Recipe:
 
 
 RECIPES = {
-    "default": Recipe("muon", 1e-2, 128, None, None, decay=True, wd=0.3, identity_start=True, smoothing=0.1),
+    "default": Recipe("muon", 1e-2, 128, None, None, decay=True, wd=0.3, importance=True, smoothing=0.1),
     "metabuilder": Recipe("adam", 1e-3, 16, epochs=10, search_epochs=1, val_size=1000),
     "async-evolution": Recipe(
         "rmsprop", 1e-3, 128, epochs=10, search_epochs=10, standardise=False, folds=3, train_on_val=True

@@ -82,3 +82,8 @@ def test_a_bred_candidate_names_its_parents_trial_and_a_starting_network_none(se
     trials = rows(search(1, trials=30).path / "trials.csv")
     assert not trials[0]["parent"] and sum(bool(row["parent"]) for row in trials) > 10
     assert all(int(row["parent"] or -1) < int(row["trial"]) for row in trials)
+
+
+def test_a_lead_that_is_fading_does_not_win(search):
+    assert family_of_finalist(search(1, folding_scores(0.9, 0.95), **BRIEF)) == "fold"
+    assert family_of_finalist(search(1, folding_scores(0.99, 0.95), **BRIEF, seed=1)) == "convbn"

@@ -86,10 +86,10 @@ class DataParallelLearner(CpuLearner):
         own = super().gradients(
             params, statistics, *self._hand_out(statistics, step, images, scaling), scaling
         )
-        total, loss = self._packing.pack(own.of_params), float(own.loss) + self._collect()
+        total, losses = self._packing.pack(own.of_params), np.concatenate([own.losses, *self._collect()])
         for row in self._rows[1:]:
             total += row
-        return own._replace(of_params=self._packing.unpack(total), loss=loss)
+        return own._replace(of_params=self._packing.unpack(total), losses=losses)
 
     def close(self) -> None:
         for process, connection in self._helpers:
@@ -121,10 +121,10 @@ class DataParallelLearner(CpuLearner):
                 connection.send((jax.device_get(statistics), *self._slice(number, step, images), scaling))
         return self._slice(0, step, images)
 
-    def _collect(self) -> float:
-        """Waits until the helpers have written their gradients, and returns their loss."""
+    def _collect(self) -> list[np.ndarray]:
+        """Waits until the helpers have written their gradients, and returns their images' losses."""
         with _talking():
-            return sum(connection.recv() for _, connection in self._helpers)
+            return [connection.recv() for _, connection in self._helpers]
 
     def _slice(self, number: int, step: Step, images: np.ndarray) -> tuple[Step, np.ndarray]:
         """Returns one slice as a step, and its images. The slices' losses add up to the batch's."""
@@ -180,7 +180,7 @@ def _help(leader: Connection) -> None:
             continue
         found = learner.gradients(packing.unpack(rows[0]), statistics, *task_at_hand)
         rows[row] = packing.pack(found.of_params)
-        leader.send(float(found.loss))
+        leader.send(np.asarray(found.losses))
 
 
 if __name__ == "__main__":

@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from jax import Array
 
 from hpcnas.architecture import Architecture, Task
 from hpcnas.training.backend import Backend
@@ -29,7 +28,7 @@ class Gradients(NamedTuple):
     of_params: Arrays
     moments: SeenMoments
     statistics: Arrays
-    loss: Any
+    losses: Any  # of each image
 
 
 class CpuLearner(Learner):
@@ -56,8 +55,8 @@ class CpuLearner(Learner):
         """Runs one batch forward and backward."""
         x = self._make_batch(images, step.plan, scaling)
         logits, moments, statistics, tape = self._graph.forward(params | statistics, x, step.noise)
-        loss, gradient = self._loss(logits, step.labels, step.sample_weights)
-        return Gradients(self._graph.backward(tape, gradient), moments, statistics, loss)
+        gradient, losses = self._loss(logits, step.labels, step.sample_weights)
+        return Gradients(self._graph.backward(tape, gradient), moments, statistics, losses)
 
     def _initial_state(self, weights: Arrays) -> PackedState:
         statistics = {name: weights[name] for name in self.variables.carried}
@@ -66,7 +65,7 @@ class CpuLearner(Learner):
     def _state_weights(self) -> Arrays:
         return self._params() | jax.device_get(self.state.statistics)
 
-    def _take(self, feed: Feed, scaling: np.ndarray, steps: list[Step]) -> tuple[Any, SeenMoments, Array]:
+    def _take(self, feed: Feed, scaling: np.ndarray, steps: list[Step]) -> tuple[Any, SeenMoments, Any]:
         (step,) = steps
         images, (plan,) = feed.source([step.plan])
         found = self.gradients(
@@ -74,7 +73,7 @@ class CpuLearner(Learner):
         )
         groups = zip(self._groups, self.state.groups, strict=True)
         moved = [group.update(state, found.of_params, step.learning_rate) for group, state in groups]
-        return PackedState(moved, found.statistics), found.moments, found.loss
+        return PackedState(moved, found.statistics), found.moments, np.asarray(found.losses)[None]
 
     def _params(self) -> Arrays:
         params: Arrays = {}
@@ -85,4 +84,4 @@ class CpuLearner(Learner):
 
 @cache
 def _loss_and_gradient(smoothing: float, backend: Backend) -> Callable:
-    return backend.jit(jax.value_and_grad(partial(cross_entropy, smoothing=smoothing)))
+    return backend.jit(jax.grad(partial(cross_entropy, smoothing=smoothing), has_aux=True))
