@@ -54,15 +54,21 @@ class Sizing:
             first = max(steps // policy.halving_factor, policy.least_steps)
             plan = replace(plan, rungs=2, search_steps=self._steps or first)
         latest_s = max(self._allocation.spent_s + policy.families_share * left_s, until_s)
-        families = 1 + len(problem.space(max_flops).other_families())
+        families = min(1 + len(problem.space(max_flops).other_families()), self._families_compared(flops))
         return replace(plan, families=families, families_until_s=latest_s)
 
+    def _families_compared(self, flops: float) -> int:
+        """Counts the families, the first included, whose brief trainings fit in their share of the time."""
+        turns = math.floor(self._policy.families_share * self._allocation.left_s / self._brief_s(flops))
+        return min(self._families, turns * self._allocation.devices)
+
     def _families_s(self, flops: float) -> float:
-        """Returns the time for a brief training of each family, or 0 if the budget is too short for that."""
-        policy, allocation, speed = self._policy, self._allocation, self._speed
-        candidate_s = speed.start_s + (self._steps or policy.least_steps) * speed.step_s(flops)
-        needed_s = math.ceil(self._families / allocation.devices) * candidate_s
-        return needed_s if self._families > 1 and needed_s < policy.families_share * allocation.left_s else 0
+        """Returns the time for comparing families, or 0 if the budget is too short for that."""
+        count = self._families_compared(flops)
+        return math.ceil(count / self._allocation.devices) * self._brief_s(flops) if count > 1 else 0
+
+    def _brief_s(self, flops: float) -> float:
+        return self._speed.start_s + (self._steps or self._policy.least_steps) * self._speed.step_s(flops)
 
     def _largest_flops(self) -> float:
         policy = self._policy

@@ -72,7 +72,7 @@ def remarks(run: Run, winner: SummaryRow) -> list[str]:
 
 
 def _gain_remark(run: Run, winner: SummaryRow) -> str | None:
-    """Says what the search added to its starting networks, by scores after trainings of equal length."""
+    """Says what the search added to its starting networks, by scores on one rung."""
     trials, number = run.history.succeeded("search"), winner.final.search_trial
     starting = [trial for trial in trials if trial.is_starting]
     if not starting or number is None or not (source := run.history.finished("search").get(number)):
@@ -84,9 +84,10 @@ def _gain_remark(run: Run, winner: SummaryRow) -> str | None:
     if not (rival := next((trial for trial in best_first(rivals) if trial.rung in own), None)):
         return None
     origin, other = ("a starting network", "first") if source.is_starting else ("no starting network", "best")
+    ours = own[rival.rung]
     return (
-        f"The winner is {origin}. After {rival.steps:,} steps it scored {own[rival.rung].score:.2%}, and the "
-        f"{other} starting network {rival.score:.2%}. Such scores chose it, so the gap may flatter it."
+        f"The winner is {origin}. It scored {ours.score:.2%} after {ours.steps:,} steps, and the {other} "
+        f"starting network {rival.score:.2%} after {rival.steps:,}. Such scores chose it, so the gap may flatter it."
     )
 
 

@@ -78,7 +78,7 @@ class Learner(ABC):
         )
 
     def advance(self, feed: Feed, scaling: np.ndarray, steps: list[Step]) -> Array:
-        """Takes up to the backend's `steps_a_call` steps. Returns each image's loss, without waiting for it."""
+        """Takes up to the backend's `steps_a_call` steps, and returns the losses without waiting for them."""
         self.state, moments, losses = self._take(feed, scaling, steps)
         self._recent.append((len(steps), moments))
         while sum(count for count, _ in self._recent) - self._recent[0][0] >= self._steps_for_statistics:

@@ -66,7 +66,7 @@ def test_default_space_has_every_kind_of_layer():
 def test_the_families_that_suit_the_images_follow_the_first_starting_network(shape, first_words):
     space = DefaultSpace(Task(shape, 5))
     others = space.other_families()
-    assert [network.layers[0].word for network in others] == first_words
+    assert [network.layers[0].word for network in others] == ["convbn", *first_words]
     assert space.starting_networks()[1 : 1 + len(others)] == others and all(map(space.admits, others))
 
 

@@ -1,5 +1,6 @@
 """A search against the clock first compares families of network, on a simulated cluster."""
 
+import re
 from dataclasses import replace
 
 import pytest
@@ -11,7 +12,7 @@ from hpcnas.training.job import CandidateJob, ProbeJob
 from tests.launching import rows
 from tests.simulating import modelled
 
-BRIEF = {"time": "5m"}
+BRIEF = {"time": "7m"}
 
 
 def folding_scores(first_rung, later, stops=None):
@@ -42,7 +43,7 @@ def test_a_family_wins_only_with_a_wide_lead_that_lasts(search, workers, first_r
     run = search(workers, folding_scores(first_rung, later), **BRIEF)
     tried = [parse(trial.architecture).layers[0] for trial in run.history.first_rung()]
     assert {"convbn", "fold(height)", "fold(width)"} <= {*map(str, tried), *(layer.word for layer in tried)}
-    assert family_of_finalist(run) == winner and run.history.elapsed_s < 300
+    assert family_of_finalist(run) == winner and run.history.elapsed_s < 420
 
 
 @pytest.mark.parametrize(("score", "winner"), [(0.43, "convbn"), (0.9, "fold")])
@@ -75,7 +76,7 @@ def test_the_summary_says_what_the_search_added(search, tmp_path):
         for scores in ((0.3, 0.3), (0.5, 0.98))
     )
     assert "the search added nothing" in lost
-    assert "After 120 steps it scored 98.00%, and the first starting network 80.00%" in won
+    assert re.search(r"scored 98.00% after \d+ steps, and the first starting network 80.00% after 120", won)
 
 
 def test_a_bred_candidate_names_its_parents_trial_and_a_starting_network_none(search):
@@ -84,6 +85,16 @@ def test_a_bred_candidate_names_its_parents_trial_and_a_starting_network_none(se
     assert all(int(row["parent"] or -1) < int(row["trial"]) for row in trials)
 
 
-def test_a_lead_that_is_fading_does_not_win(search):
-    assert family_of_finalist(search(1, folding_scores(0.9, 0.95), **BRIEF)) == "fold"
-    assert family_of_finalist(search(1, folding_scores(0.99, 0.95), **BRIEF, seed=1)) == "convbn"
+@pytest.mark.parametrize(("first_rung", "winner"), [(0.9, "fold"), (0.99, "convbn")])
+def test_a_lead_that_is_fading_fast_does_not_win(search, first_rung, winner):
+    assert family_of_finalist(search(2, folding_scores(first_rung, 0.95), **BRIEF)) == winner
+
+
+def test_rivals_get_the_seconds_of_the_first_network_and_the_finalist_trains_on(search):
+    jobs = []
+    run = search(1, lambda job: jobs.append(job) or folding_scores(0.3, 0.3)(job), **BRIEF)
+    first, *rivals = run.history.first_rung()[: run.history.plan.families]
+    assert [rival.train_s for rival in rivals] == pytest.approx([first.train_s] * len(rivals), rel=0.02)
+    assert max(rival.steps for rival in rivals) > 1.5 * first.steps
+    (final,) = (job for job in jobs if job.purpose == "final")
+    assert final.start_from and final.steps_before >= first.steps

@@ -32,7 +32,9 @@ def test_the_best_go_on_from_their_weights_and_the_others_end_early(search):
     for each in longer:
         before = trials[each.continues]
         assert (before.architecture, before.rung + 1) == (each.architecture, each.rung)
-        assert each.status != "ok" or each.steps == first * 3**each.rung
+        assert (
+            each.status != "ok" or each.is_starting or before.steps < each.steps <= first * 3**each.rung + 1
+        )
     fitnesses = sorted(each.fitness for each in run.history.first_rung())
     chosen = [trials[each.continues].fitness for each in longer if each.rung == 1]
     assert sum(chosen) / len(chosen) > fitnesses[len(fitnesses) * 2 // 3]
@@ -71,7 +73,11 @@ def test_an_extension_trains_on_although_the_weights_were_pruned(search):
     search(2, pretend, **LONG | {"time": "20m"})
     history = search(2, pretend, **LONG).history
     first = history.plan.search_steps
-    assert all(each.steps == first * 3**each.rung for each in history.succeeded("search"))
+    trials = history.succeeded("search")
+    unpaced = [
+        each for each in trials if each.architecture == trials[0].architecture or each.steps % first == 0
+    ]
+    assert {each.steps / 3**each.rung for each in unpaced if not each.is_starting} == {first}
 
 
 def test_a_count_of_trials_or_a_given_length_leaves_one_rung(search, tmp_path):
