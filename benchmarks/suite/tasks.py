@@ -47,5 +47,7 @@ SUITE = {
 }
 TASKS = SUITE | {
     "mnist": Task("MNIST", "mnist", PeerFlags(shift=2)),
+    "scrambled": Task("Scrambled Fashion-MNIST", "scrambled.npz"),
+    "echo": Task("Echo", "echo.npz"),
     "cifartile": Task("CIFARTile (regenerated)", "cifartile.npz", PeerFlags(flip=True, shift=3)),
 }

@@ -87,7 +87,8 @@ def _gain_remark(run: Run, winner: SummaryRow) -> str | None:
     ours = own[rival.rung]
     return (
         f"The winner is {origin}. It scored {ours.score:.2%} after {ours.steps:,} steps, and the {other} "
-        f"starting network {rival.score:.2%} after {rival.steps:,}. Such scores chose it, so the gap may flatter it."
+        f"starting network {rival.score:.2%} after {rival.steps:,}. "
+        "Such scores chose it, so the gap may flatter it."
     )
 
 
