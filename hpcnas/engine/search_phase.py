@@ -115,7 +115,8 @@ class SearchPhase(Phase):
                 if self._fittest and self._fittest_is_spent:
                     self._run.drop_weights(self._fittest.trial)
                 self._fittest, self._fittest_is_spent = trial, False
-            for number in (trial.continues, *(spent.trial for spent in self._halving.add(trial))):
+            spent = [old for old in self._halving.add(trial) if not self._is_first(old.architecture)]
+            for number in (trial.continues, *(old.trial for old in spent)):
                 if self._fittest and number == self._fittest.trial:
                     self._fittest_is_spent = True
                 elif number is not None:
@@ -153,6 +154,10 @@ class SearchPhase(Phase):
                 self._any_success = True
         self._strategy.tell(evaluations)
 
+    def _is_first(self, architecture: str) -> bool:
+        """Tells the first starting network, which may be the finalist even if others score higher."""
+        return architecture in self._starting[:1]
+
     def _is_hopeless(self) -> bool:
         failures = len(self._history.finished("search")) - self._earlier_failures
         return not self._any_success and failures >= _HOPELESS_AFTER + len(self._coordinator.workers)
@@ -165,6 +170,7 @@ class SearchPhase(Phase):
         # A finished run has pruned its weights, so after an extension the training starts over.
         if earlier and (weights := self._run.weights_of(earlier.trial, "search")).exists():
             start_from, steps_before, steps = str(weights), earlier.steps, steps - steps // self._factor
+        is_last = rung + 1 >= self._rungs and not self._is_first(architecture)
         job = replace(
             self._job,
             architecture=architecture,
@@ -172,7 +178,7 @@ class SearchPhase(Phase):
             start_from=start_from,
             steps_before=steps_before,
             save_to=str(self._run.weights_of(number, "search")),
-            save_above=self._fittest.score if self._fittest and rung + 1 >= self._rungs else -1.0,
+            save_above=self._fittest.score if self._fittest and is_last else -1.0,
         )
         job = self._pace.applied_to(job)
         return Assignment(
