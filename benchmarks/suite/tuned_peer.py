@@ -18,7 +18,7 @@ from benchmarks.race.clock import Progress
 from benchmarks.suite.pretrained_peers import RESNET, as_input, batches, precision, start
 
 _SIDES = range(64, 225, 32)
-_BATCH, _EPOCHS, _RATE, _WARM_UP = 64, 10, 1e-3, 0.05
+_BATCH, _EPOCHS, _RATE, _WARM_UP = 64, 10, 4e-3, 0.05
 _SHIFT = 1 / 16  # of the side, where the task allows shifts
 
 

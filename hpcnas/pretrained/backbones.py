@@ -3,6 +3,7 @@
 import json
 import math
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -23,6 +24,7 @@ _USUAL_SIDE = 224
 # The least side, as a share of the one that it was trained on. Below that, its features are of little use.
 _LEAST_OF_TRANSFORMER, _LEAST_OF_RESNET = 1 / 2, 2 / 7
 _RESNET_STEP = 16  # pixels
+_WEIGHT_IF_NONE = 0.05
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,6 +36,12 @@ class Pretrained:
     weights: Weights
     scaling: Scaling  # of the pixels that it was trained on
     size: Shape  # of those images
+
+    @cached_property
+    def usual_weight(self) -> float:
+        """The median of its kernels' standard deviations."""
+        spreads = [array.std() for path, array in self.weights.items() if path.endswith("kernel")]
+        return float(np.median(spreads or 0)) or _WEIGHT_IF_NONE
 
     def sizes(self, shape: Shape) -> list[Shape]:
         """Lists the heights and widths that it can take images of this shape at, the smallest first."""
@@ -116,7 +124,7 @@ def _published(files: Files) -> Pretrained:
 
 def _own_model(files: Files) -> Pretrained:
     card = saved_model.read_card(files.folder)
-    if getattr(card, "members", ()):
+    if card.members:
         raise InputError("it is an ensemble. Give its run's best/ instead")
     blocks.require(card.blocks)
     if not (layers := parse(card.architecture).layers):

@@ -25,7 +25,8 @@ class RacePolicy:
     least_screened: int = 64  # images; a guess
     most_screened: int = 3000  # as many as a head is cross-validated on
     screened_without_clock: int = 500  # a guess
-    suitable: float = 0.5  # of the way from guessing to no error; measured: photographs have 0.55 to 0.95
+    suitable: float = 0.5  # of the way from guessing to no error; measured: 0.1 on AddNIST, 0.65 on CIFAR
+    unsuited_lead: float = 2  # in odds, that a less suitable backbone needs; a guess
     learning_exponent: float = 0.15  # errors fall with this power of the images; a guess
     most_frozen: int = 50_000  # training images, whose features a head holds in memory
     slice_s: float = 6.0  # a guess: the most that a kill loses, and that a worker waits for the others

@@ -20,6 +20,8 @@ _TRANSFORMER_HEADS = (
 )
 _CONVOLUTIONAL_HEADS = (0, 1, "mean"), (0, 3, "mean"), (0, 2, "mean_max"), (1, 2, "mean")
 _LEAST_MAP = 4  # pixels a side
+# Before a batch norm only a step's size relative to the weights counts, and theirs varies between recipes.
+_RELATIVE_RATE = 0.016
 _RANK = 8
 _WEIGHT_DECAY = 0.05
 
@@ -42,15 +44,23 @@ class BackboneSpace:
         """The backbone, cut where it must be to keep within the limits at its least resolution."""
         whole, least = self.backbone.block, self.backbone.sizes(self.within.task.shape)[0]
         cuts = (replace(whole, depth=depth) for depth in range(whole.depth, 0, -1))
-        return next((block for block in cuts if self.fits(network(least, block))), whole)
+        fitting = (block for block in cuts if self.fits(network(least, block)))
+        return next((block for block in fitting if self._is_fast_enough(least, block)), whole)
 
     @cached_property
     def sizes(self) -> list[Shape]:
         """The resolutions that keep within the limits, the smallest first."""
         sizes = self.backbone.sizes(self.within.task.shape)
-        return [size for size in sizes if self.fits(network(size, self.block))]
+        sizes = [size for size in sizes if self.fits(network(size, self.block))]
+        while sizes and not self._is_fast_enough(sizes[-1], self.block):
+            sizes.pop()
+        return sizes
+
+    def _is_fast_enough(self, size: Shape, block: Backbone) -> bool:
+        return self.within.limits.is_fast_enough(network(size, block))
 
     def fits(self, architecture: Architecture) -> bool:
+        """Says whether a network keeps the limits, of which latency is only estimated here."""
         within = self.within
         try:
             cost = architecture.cost(within.task)
@@ -97,12 +107,13 @@ class BackboneSpace:
                 (replace(block, tune=depth + 1), 3e-5),
             ]
         else:
+            rate = _RELATIVE_RATE * self.backbone.usual_weight
             ways = [
-                (replace(block, tune=max(depth, 1)), 1e-3),
-                (replace(block, tune=depth + 1), 3e-4),
-                (replace(block, tune=max(depth // 2, 1)), 1e-3),
+                (replace(block, tune=max(depth, 1)), rate),
+                (replace(block, tune=depth + 1), rate / 3),
+                (replace(block, tune=max(depth // 2, 1)), rate),
             ]
-        return [(tuned, Learning(lr=rate, wd=_WEIGHT_DECAY)) for tuned, rate in ways]
+        return [(tuned, Learning(lr=float(f"{rate:.0e}"), wd=_WEIGHT_DECAY)) for tuned, rate in ways]
 
 
 def network(size: Shape, block: Backbone, learning: Learning = Learning()) -> Architecture:  # noqa: B008

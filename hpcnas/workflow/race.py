@@ -18,7 +18,7 @@ from hpcnas.pretrained.jobs import TuningJob
 from hpcnas.pretrained.planning import Network, Planner, RacePolicy, Screened, screening_network
 from hpcnas.pretrained.space import BackboneSpace, network, parts_of, untuned
 from hpcnas.runs.events import Entry, Raced, Trial
-from hpcnas.runs.ranking import CLEARLY, best_first
+from hpcnas.runs.ranking import CLEARLY, best_first, has_odds
 from hpcnas.spaces import Space
 from hpcnas.training.job import TrainingJob
 from hpcnas.training.metric_names import Precision
@@ -93,10 +93,6 @@ class Race:
         time_s, history = self._settings.time, self._history
         if not (time_s and self._screened and history.succeeded("search")) or self._problem.pareto:
             return False
-        # Where a backbone gets most images wrong, a design that the search has yet to find may do far better.
-        guessing = 1 / self._problem.task.classes
-        if max(own.accuracy for own in self._screened) < guessing + self._rules.suitable * (1 - guessing):
-            return False
         ours, theirs = (
             sum(getattr(order, "finished_s", now) - order.started_s for order in orders)
             for orders in (
@@ -104,7 +100,9 @@ class Race:
                 [*history.begun("probe"), *history.begun("search")],
             )
         )
-        return theirs >= ours and self._leads() and time_s - now < self._planner().wanted_s()
+        return (
+            theirs >= ours and self._suits() and self._leads() and time_s - now < self._planner().wanted_s()
+        )
 
     def follow_up(self, ends_s: float | None) -> None:
         """Plans the backbones' time, makes full trainings of frozen ones, and tries ways to fine-tune."""
@@ -182,11 +180,18 @@ class Race:
         new = (*self._history.succeeded("probe"), *self._history.succeeded("search"))
         return max(own.score for own in self._screened), max((trial.score for trial in new), default=0)
 
+    def _suits(self) -> bool:
+        """Says whether a backbone gets most images right. If not, a new design may yet do far better."""
+        guessing = 1 / self._problem.task.classes
+        return max(own.accuracy for own in self._screened) >= guessing + self._rules.suitable * (1 - guessing)
+
     def _leads(self) -> bool:
-        """Gives the backbones the benefit of the doubt, which is larger the fewer the images are."""
+        """Gives backbones that suit the images the benefit of the doubt, and others none."""
         pretrained, scratch = self._scores()
         precision = validation_precision(self._opened.data, self._problem.recipe.metric)
-        return not precision.is_ahead(scratch, pretrained, CLEARLY)
+        if self._suits():
+            return not precision.is_ahead(scratch, pretrained, CLEARLY)
+        return has_odds(pretrained, scratch, self._rules.unsuited_lead)
 
     def _final_round(self) -> FinalRound:
         needed = trainings_needed(self._problem, self._policy) + self._problem.pareto
@@ -284,10 +289,11 @@ class _Until(Phase):
 
     def __init__(self, search: Phase, race: Race) -> None:
         self._search, self._race, self._is_over = search, race, False
-        self.wait_until = search.wait_until
+        self.wait_until, self._next_look = search.wait_until, 0.0
 
     def ask(self, count: int, now: float) -> list[Assignment]:
-        self._is_over = self._is_over or self._race.is_decided(now)
+        if not self._is_over and now >= self._next_look:  # a look takes longer the more trials there are
+            self._is_over, self._next_look = self._race.is_decided(now), now + 1
         return [] if self._is_over else self._search.ask(count, now)
 
     def tell(self, trials: list[Trial]) -> None:
