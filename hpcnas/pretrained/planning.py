@@ -25,7 +25,7 @@ class RacePolicy:
     least_screened: int = 64  # images; a guess
     most_screened: int = 3000  # as many as a head is cross-validated on
     screened_without_clock: int = 500  # a guess
-    suitable: float = 0.5  # of the way from guessing to no error; measured: 0.1 on AddNIST, 0.65 on CIFAR
+    suitable: float = 0.5  # of the way from guessing to no error; measured: Omniglot 0.35, CIFAR 0.6
     unsuited_lead: float = 2  # in odds, that a less suitable backbone needs; a guess
     learning_exponent: float = 0.15  # errors fall with this power of the images; a guess
     most_frozen: int = 50_000  # training images, whose features a head holds in memory
@@ -54,7 +54,7 @@ class Screened(NamedTuple):
 
     space: BackboneSpace
     score: float
-    accuracy: float
+    accuracy: float  # of its last stage alone
     images: int
     precision: Precision
     flop_s: float  # one device's seconds for each FLOP

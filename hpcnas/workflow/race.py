@@ -70,8 +70,11 @@ class Race:
             counts = np.ceil(np.bincount(data.labels[data.train]) * head.steps / len(data.train))
             precision = Precision(min(Precision.of(self._problem.recipe.metric, counts).images, head.steps))
             flop_s = image_s / networks[space].cost(self._problem.task).flops
+            # Early stages suit any images. Only the last one shows whether pretraining has taught much here.
+            deepest = space.heads(parts_of(head.architecture)[0])[:1]
+            last, *_ = [*self._frozen.trials("pretrained", space, deepest, SCREENED), head]
             self._screened.append(
-                Screened(space, head.score, head.accuracy or 0, head.steps, precision, flop_s)
+                Screened(space, head.score, last.accuracy or 0, head.steps, precision, flop_s)
             )
             self._say(f"{space.name}: {head.score:.2%} on {head.steps:,} images, {1 / image_s:,.0f} a second")
         trials = [
