@@ -7,9 +7,10 @@ from dataclasses import dataclass, replace
 from itertools import pairwise
 from pathlib import Path
 from statistics import median
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
+from safetensors import safe_open
 from safetensors.numpy import load_file, save
 
 from hpcnas.architecture import Task, parse
@@ -18,7 +19,7 @@ from hpcnas.atomic import write_atomically
 from hpcnas.pretrained import slices
 from hpcnas.training import kept_arrays
 from hpcnas.training.failures import TrainingFailed
-from hpcnas.training.job import Outcome, SelfContainedJob, TrainingJob
+from hpcnas.training.job import Outcome, Purpose, SelfContainedJob, TrainingJob
 
 if TYPE_CHECKING:
     from hpcnas.pretrained.heads import Examples
@@ -71,7 +72,7 @@ class HeadJob(SelfContainedJob):
     Its outcome counts each image as a step.
     """
 
-    purpose = "pretrained"
+    purpose: ClassVar[Purpose] = "pretrained"
     weights: str  # the backbone's
     slices: tuple[str, ...]
     images: np.ndarray  # sorted
@@ -120,8 +121,6 @@ class FinalHeadJob(HeadJob):
     save_to: str
 
     def _fit(self, trainer: Trainer, report: Report) -> Outcome:
-        from safetensors import safe_open
-
         from hpcnas.training.scoring import score
 
         data, parts = trainer.data, _parts(self.architecture, trainer.task)

@@ -68,7 +68,8 @@ def _microsoft_resnet(config: Config) -> ResNet:
 
 
 def _resnet(blocks: list[int], **genes: Any) -> ResNet:
-    return ResNet(len(blocks), **genes | {f"blocks{at}": count for at, count in enumerate(blocks, 1)})
+    genes |= {f"blocks{at}": count for at, count in enumerate(blocks, 1)}
+    return ResNet(len(blocks), **genes)
 
 
 def _transformer(config: Config) -> VisionTransformer:

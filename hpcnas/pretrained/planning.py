@@ -83,10 +83,11 @@ class Planner:
         strongest = self.contenders()
         if math.isinf(seconds):  # nothing then limits the cost, so only the least is fine-tuned
             leader, cheapest = strongest[0], strongest[-1]
-            frozen = (leader.space.name, str(leader.space.features(leader.space.sizes[-1])))
-            return Split([frozen], seconds, self._tuned([cheapest], 0, must=True)[:1])
+            whole = leader.space.name, str(leader.space.features(leader.space.sizes[-1]))
+            return Split([whole], seconds, self._tuned([cheapest], 0, must=True)[:1])
         # A transformer's frozen features are so good that, on few images, they come before fine-tuning.
-        is_few, frozen, left_s = self.train < self.policy.many_images, [], seconds
+        is_few, left_s = self.train < self.policy.many_images, seconds
+        frozen: list[Network] = []
         for own in strongest if with_frozen else ():
             comes_first = own.space.is_transformer and is_few and not frozen
             allowed_s = (

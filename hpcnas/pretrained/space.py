@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 from hpcnas.architecture import Architecture, Learning, Shape, parse
 from hpcnas.architecture.blocks import Resize, ResNet, VisionTransformer
@@ -12,13 +13,14 @@ from hpcnas.pretrained.backbones import Pretrained
 from hpcnas.spaces import Space
 
 # Each head is the stages that are cut off, the stages that are tapped, and the pooling.
-_TRANSFORMER_HEADS = (
+_Heads = tuple[tuple[int, int, Any], ...]
+_TRANSFORMER_HEADS: _Heads = (
     (0, 1, "token_mean"),
     (0, 4, "token"),
     (0, 4, "token_mean"),
     (2, 2, "token_mean_max"),
 )
-_CONVOLUTIONAL_HEADS = (0, 1, "mean"), (0, 3, "mean"), (0, 2, "mean_max"), (1, 2, "mean")
+_CONVOLUTIONAL_HEADS: _Heads = (0, 1, "mean"), (0, 3, "mean"), (0, 2, "mean_max"), (1, 2, "mean")
 _LEAST_MAP = 4  # pixels a side
 # Before a batch norm only a step's size relative to the weights counts, and theirs varies between recipes.
 _RELATIVE_RATE = 0.016
@@ -77,7 +79,7 @@ class BackboneSpace:
         """Lists the frozen networks, whose features are all among those of `features`."""
         depth, forms = self.block.depth, _TRANSFORMER_HEADS if self.is_transformer else _CONVOLUTIONAL_HEADS
         blocks = (
-            replace(self.block, depth=depth - cut, taps=min(taps, depth - cut + 1), pool=pool)  # type: ignore[arg-type]
+            replace(self.block, depth=depth - cut, taps=min(taps, depth - cut + 1), pool=pool)
             for cut, taps, pool in forms
             if cut < depth or not cut
         )
@@ -87,7 +89,7 @@ class BackboneSpace:
         """Returns the network that computes the features of all the heads at once."""
         forms = _TRANSFORMER_HEADS if self.is_transformer else _CONVOLUTIONAL_HEADS
         taps = min(max(cut + taps for cut, taps, _ in forms), self.block.depth + 1)
-        return network(size, replace(self.block, taps=taps, pool=max((pool for *_, pool in forms), key=len)))  # type: ignore[arg-type]
+        return network(size, replace(self.block, taps=taps, pool=max((pool for *_, pool in forms), key=len)))
 
     def tunings(self, size: Shape) -> list[tuple[Backbone, Learning]]:
         """Lists ways to fine-tune, the likeliest first."""

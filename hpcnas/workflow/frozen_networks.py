@@ -22,6 +22,7 @@ from hpcnas.workflow.opening import OpenRun
 
 # The rungs of a backbone's trials.
 SCREENED, RANKED, TUNED = range(3)
+_OWN_FILE = "?"  # a job's `save_to`, until it has the number that its file is named after
 _WHOLE_BATCHES = 16  # images; a slice holds a multiple of them, since a batch costs as much if it is not full
 
 
@@ -52,11 +53,10 @@ class FrozenNetworks:
         if self._data.seen[images].all():
             images = np.concatenate([self._data.val, images])[: len(images)]
         shares = min(max(devices // len(networks), 1), math.ceil(len(images) / policy.least_screened))
+        least = policy.least_screened // shares
         max_s = seconds / math.ceil(len(networks) / devices) if seconds else math.inf
         jobs = (
-            self._feature_job(
-                space, text, images[share::shares], policy.least_screened // shares, max_s=max_s
-            )
+            replace(self._feature_job(space, text, images[share::shares], least), max_s=max_s)
             for space, text in left.items()
             for share in range(shares)
         )
@@ -74,7 +74,9 @@ class FrozenNetworks:
             ends = np.linspace(0, len(images), rounds * devices + 1)[1:-1] // _WHOLE_BATCHES * _WHOLE_BATCHES
             parts = np.split(images, ends.astype(int))
             jobs += [
-                self._feature_job(space, text, part, 1, deadline_s=deadline_s) for part in parts if len(part)
+                replace(self._feature_job(space, text, part, 1), deadline_s=deadline_s)
+                for part in parts
+                if len(part)
             ]
         self.carry_out(jobs, RANKED)
 
@@ -98,7 +100,7 @@ class FrozenNetworks:
     def finalise(self, space: BackboneSpace, features: str, text: str) -> None:
         """Makes a frozen network one of the run's full trainings."""
         if not any(map(self._run.has_weights_of, self.trials("final", space, [text]))):
-            self.carry_out([self._head_job(FinalHeadJob, space, features, text, save_to="")], 0)
+            self.carry_out([self._head_job(FinalHeadJob, space, features, text, save_to=_OWN_FILE)], 0)
 
     def start_for(self, space: BackboneSpace, features: str, text: str) -> str:
         """Returns the file of a frozen network with a fitted head, from which fine-tuning starts."""
@@ -107,7 +109,7 @@ class FrozenNetworks:
                 if (file := self._run.weights_of(trial.trial, "pretrained")).exists():
                     return str(file)
             if not attempt and self._files(space, features):
-                self.carry_out([self._head_job(HeadJob, space, features, text, save_to="")], TUNED)
+                self.carry_out([self._head_job(HeadJob, space, features, text, save_to=_OWN_FILE)], TUNED)
         return self.weights(space)  # with a new head
 
     def trials(
@@ -122,12 +124,12 @@ class FrozenNetworks:
         ]
 
     def carry_out(self, jobs: Iterable[Job], rung: int) -> None:
-        """Numbers jobs of one purpose, gives a file to each whose `save_to` is empty, and runs them."""
+        """Numbers jobs of one purpose, names their files, and runs them."""
         assignments, numbers = [], None
         for job in jobs:
             numbers = numbers or self._numbers(job.purpose)
             number = next(numbers)
-            if getattr(job, "save_to", None) == "":
+            if getattr(job, "save_to", None) == _OWN_FILE:
                 job = replace(job, save_to=str(self._run.weights_of(number, job.purpose)))  # type: ignore[call-arg]
             assignments.append(
                 Assignment(number, job, rung, role="finalist" if job.purpose == "final" else None)
@@ -154,13 +156,17 @@ class FrozenNetworks:
             write_atomically(file, save(space.backbone.weights_for(scaling)))
         return str(file)
 
-    def _feature_job(
-        self, space: BackboneSpace, text: str, images: np.ndarray, least: int, **more: object
-    ) -> Job:
-        files = {"weights": self.weights(space), "save_to": ""}
+    def _feature_job(self, space: BackboneSpace, text: str, images: np.ndarray, least: int) -> FeatureJob:
+        name, weights = space.name, self.weights(space)
         return FeatureJob(
-            text, self._recipe, pretrained=space.name, images=images, least=least, **files, **more
-        )  # type: ignore[arg-type]
+            text,
+            self._recipe,
+            pretrained=name,
+            weights=weights,
+            images=images,
+            least=least,
+            save_to=_OWN_FILE,
+        )
 
     def _head_job(
         self,
@@ -169,10 +175,18 @@ class FrozenNetworks:
         features: str,
         text: str,
         with_val: bool = False,
-        **more: str,
-    ) -> Job:
+        save_to: str | None = None,
+    ) -> HeadJob:
         files, data = self._files(space, features), self._data
         allowed = np.union1d(data.train, data.val) if with_val and data.seen[data.train].all() else data.train
         images = np.intersect1d(slices.images_in(files), allowed)
-        origin = {"seed": self._seed, "pretrained": space.name, "weights": self.weights(space)}
-        return kind(text, self._recipe, slices=files, images=images, **origin, **more)  # type: ignore[arg-type]
+        return kind(
+            text,
+            self._recipe,
+            seed=self._seed,
+            pretrained=space.name,
+            weights=self.weights(space),
+            slices=files,
+            images=images,
+            save_to=save_to,
+        )

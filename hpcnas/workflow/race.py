@@ -29,8 +29,10 @@ from hpcnas.workflow.opening import OpenRun
 from hpcnas.workflow.selection import validation_precision
 
 TABLE = "pretrained.csv"
-_COLUMNS = ("trial", "status", "pretrained", "architecture", "rung", "fitness", "loss", "steps", "params")
-_COLUMNS += ("flops", "started_s", "finished_s", "message")
+_COLUMNS = (
+    *("trial", "status", "pretrained", "architecture", "rung", "fitness", "loss", "steps", "params"),
+    *("flops", "started_s", "finished_s", "message"),
+)
 
 
 class Race:

@@ -131,7 +131,7 @@ class _Layer(Block):
     def shapes(self, shape: Shape) -> dict[str, Shape]:
         """Lists the weights in the order in which `_encode` takes them."""
         width = shape[-1]
-        norm = {"scale": (width,), "bias": (width,)}
+        norm: dict[str, Shape] = {"scale": (width,), "bias": (width,)}
 
         def dense(inputs: int, units: int) -> dict[str, Shape]:
             return {"kernel": (inputs, units), "bias": (units,)}
