@@ -6,13 +6,16 @@ CORES = $(shell $(PYTHON) -c "import os; print(min(len(os.sched_getaffinity(0)),
 # Rank 0 sleeps, so there is a worker for each GPU or, without any, for each core up to seven.
 RANKS ?= $(shell expr 1 + $(if $(filter 0,$(GPUS)),$(CORES),$(GPUS)))
 
-.PHONY: run test lint gpu-check
+.PHONY: run test test-offline lint gpu-check
 
 run: .venv/installed $(if $(filter 0,$(GPUS)),,.venv/installed-$(CUDA))
 	$(BIN)/mpirun -n $(RANKS) $(BIN)/python -m hpcnas $(ARGS)
 
 test: .venv/installed-dev
 	$(BIN)/python -m pytest -q
+
+test-offline: .venv/installed-dev .venv/installed-offline
+	HPCNAS_TEST_OFFLINE=1 $(BIN)/python -m pytest -q tests/training/test_absent_gpu.py tests/training/test_gpu.py
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
