@@ -4,6 +4,7 @@ import math
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import pairwise
 from pathlib import Path
 from statistics import median
@@ -39,30 +40,33 @@ class FeatureJob(SelfContainedJob):
     images: np.ndarray
     save_to: str
     least: int  # images, after which it stops at the deadline or after `max_s`
-    max_s: float = math.inf
+    max_s: float = math.inf  # compiling apart
 
     def carry_out(self, trainer: Trainer, report: Report) -> Outcome:
         from hpcnas.pretrained.features import in_batches
 
         times, batches = [time.monotonic()], []
-        allowed_s = min(self.max_s, math.inf if self.deadline_s is None else self.deadline_s)
+        deadline = times[0] + (math.inf if self.deadline_s is None else self.deadline_s)
         scaling = trainer.data.scaling(self.recipe.standardise).constants()
-        for batch in in_batches(trainer, self.architecture, self.weights, self.images, scaling):
+        compute = partial(in_batches, trainer, self.architecture, self.weights, self.images, scaling)
+        for batch in compute():
             batches.append(batch)
             times.append(time.monotonic())
             done = min(len(batches) * len(batch), len(self.images))
             report(done / len(self.images))
-            if done >= self.least and times[-1] - times[0] > allowed_s:
+            if done >= self.least and (times[-1] - times[1] > self.max_s or times[-1] > deadline):
                 break
+        if len(batches) == 1:  # the first batch may have compiled, so it does not tell the speed
+            next(compute())
+            times.append(time.monotonic())
         features = np.concatenate(batches)[:done]
         if not np.isfinite(features).all():
             raise TrainingFailed("diverged", "its features are not finite")
         slices.write(self.save_to, self.images[:done], features, _parts(self.architecture, trainer.task))
         first_s, *later_s = (end - start for start, end in pairwise(times))
-        batch_s = median(later_s or [first_s])
-        compile_s = max(first_s - batch_s, 0)
-        train_s = times[-1] - times[0] - compile_s
-        return Outcome("ok", steps=done, step_s=batch_s / len(batch), compile_s=compile_s, train_s=train_s)
+        compile_s = max(first_s - median(later_s), 0)
+        train_s, image_s = times[-1] - times[0] - compile_s, median(later_s) / len(batch)
+        return Outcome("ok", steps=done, step_s=image_s, compile_s=compile_s, train_s=train_s)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -2,6 +2,7 @@
 
 import shutil
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import onnxruntime
@@ -137,6 +138,20 @@ def test_lent_cores_score_a_backbone_as_one_core_does(stripes, trainer, tiny, tm
     assert helped.accuracy > 0.6
     found, expected = (kept_arrays.read(tmp_path / name, "val") for name in ("end", "alone"))
     np.testing.assert_allclose(found, expected, atol=1e-4)
+
+
+def test_screening_counts_neither_its_time_nor_its_speed_from_compiling(trainer, monkeypatch, tmp_path):
+    def in_batches(*_):
+        for _ in range(10):
+            clock.append(clock[-1] + (100 if len(clock) == 1 else 1))
+            yield np.zeros((4, 8), np.float32)
+
+    monkeypatch.setattr("hpcnas.pretrained.features.in_batches", in_batches)
+    monkeypatch.setattr("hpcnas.pretrained.jobs.time", SimpleNamespace(monotonic=lambda: clock[-1]))
+    for images, done in ((40, 20), (3, 3)):
+        clock, given = [0], {"images": np.arange(images), "least": 1, "save_to": str(tmp_path / "slice")}
+        outcome = trainer.run(FeatureJob("reused(0)", RECIPES["default"], weights="", max_s=3, **given))
+        assert (outcome.steps, outcome.step_s, outcome.compile_s) == (done, 0.25, 99)
 
 
 def test_the_train_command_names_a_network_that_takes_the_weights(stripes, trainer, tiny):
