@@ -110,7 +110,7 @@ class Table(NamedTuple):
             if not column.is_text:
                 return "r"
             is_wide = any(len(column.text(row)) > _WIDE_TEXT for row in self.rows)
-            return r"p{0.25\linewidth}" if is_wide else "l"
+            return r"p{0.21\linewidth}" if is_wide else "l"
 
         def line(row: dict[str, Any]) -> str:
             cells = " & ".join(cell(column, row) for column in self.beside) + r" \\"
