@@ -68,6 +68,7 @@ class Coordinator:
         self._earlier_s = run.history.elapsed_s
         self._last_heard: dict[int, float] = {}  # of every rank that is not retired
         self._idle: deque[int] = deque()  # a rank for each free slot
+        self._free_groups: dict[int, list[Ready]] | None = None  # lenders by leader; None if out of date
         self._running: dict[Key, _Running] = {}
         self._orphans: deque[Assignment] = deque()  # to be run again
         self._abandoned: set[Key] = set()  # still running, although their phase is over
@@ -110,7 +111,7 @@ class Coordinator:
     @_rare_garbage_collections()
     def carry_out(self, phase: Phase) -> None:
         """Runs a phase to its end."""
-        self._phase_began = self.now()
+        self._phase_began, self._free_groups = self.now(), None
         exhausted = self._fill(phase)
         phase.under_way()
         while self.chores and any(key.purpose != "probe" for key in self._running):
@@ -136,6 +137,8 @@ class Coordinator:
             for running in placed:
                 rank, assignment, lenders = self._running[running.assignment.key] = running
                 self._idle.remove(rank)
+                if self._free_groups:
+                    del self._free_groups[rank]
                 job = replace(assignment.job, lent=tuple(lender.cores for lender in lenders))
                 self._pool.send(rank, Order(assignment.key, job.later(self.now())))
             if len(jobs) < len(places):
@@ -146,6 +149,11 @@ class Coordinator:
         """Yields the ranks with a free slot, each with the idle workers that lend it their cores."""
         if not devices_each:
             return ((rank, []) for rank in self._idle)
+        if self._free_groups is None:
+            self._free_groups = self._group_idle_workers(devices_each)
+        return iter(self._free_groups.items())
+
+    def _group_idle_workers(self, devices_each: int) -> dict[int, list[Ready]]:
         busy = {
             worker.device
             for rank, _, lenders in self._running.values()
@@ -153,7 +161,7 @@ class Coordinator:
         }
         free = {self.workers[rank]: rank for rank in self._idle if self.workers[rank].device not in busy}
         groups = placement.groups(free, devices_each if self._lending else 1)
-        return ((free[leader], lenders) for leader, *lenders in groups)
+        return {free[leader]: lenders for leader, *lenders in groups}
 
     def _dispatch_event(self, running: _Running) -> Dispatch:
         rank, assignment, lenders = running
@@ -213,6 +221,8 @@ class Coordinator:
         if rank not in self._last_heard:  # retired: its trials are someone else's now
             return None
         self._last_heard[rank] = now = self.now()
+        if not isinstance(report, Alive):
+            self._free_groups = None
         match report:
             case Ready(slots=slots):
                 self.workers[rank] = report
@@ -276,6 +286,7 @@ class Coordinator:
         self.run.record(WorkerRetired(at_s=self.now(), rank=rank, reason=reason))
         del self._last_heard[rank]
         self.workers.pop(rank, None)
+        self._free_groups = None
         self._idle = deque(other for other in self._idle if other != rank)
         for key in [key for key, running in self._running.items() if running.rank == rank]:
             self._try_again(self._running.pop(key).assignment)
