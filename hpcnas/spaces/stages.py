@@ -1,5 +1,6 @@
 """The shapes of network that the default space starts from: stages that each halve the map and widen it."""
 
+import math
 from collections.abc import Iterator
 from random import Random
 from typing import NamedTuple
@@ -13,6 +14,7 @@ _LAST_MAP = 24  # stages are added until the map has at most this many pixels
 _LAST_AVERAGED_MAP = 36  # likewise in a ResNet, whose head has no weights for each pixel
 _LEAST_RESOLUTION = 16  # pixels
 _MOST_WIDENINGS = 3  # in a ResNet; any earlier stages are equally wide
+_LARGE, _WIDEST = 224, 512  # filters in a ResNet's last stage; guesses from ResNet-9 and ResNet-18
 _RESIDUAL = 3  # a stage this deep has two of its convolutions in a residual block
 
 
@@ -47,12 +49,19 @@ class ResNetDesign(NamedTuple):
     growth: float = 1.9
 
     def layers(self, shape: Shape, last_width: float) -> list[Block]:
+        """Large networks grow otherwise than in width: first by work on the largest maps, then by depth."""
         reductions = list(_reductions(shape, _LAST_AVERAGED_MAP))
-        depths = ((0,) * len(reductions) + self.depths)[-len(reductions) :]
+        is_large, deepening = last_width >= _LARGE, max(int(2 * math.log2(last_width / _WIDEST)), 0)
+        depths = ((int(is_large),) * len(reductions) + self.depths)[-len(reductions) :]
         layers: list[Block] = []
         for stage, (depth, (stride, pool, _)) in enumerate(zip(depths, reductions, strict=True)):
-            width = round(last_width / self.growth ** min(len(depths) - 1 - stage, _MOST_WIDENINGS))
-            layers += [ConvBn(width, stride=stride, pool=pool), *[Residual()] * depth]
+            widenings = min(len(depths) - 1 - stage, _MOST_WIDENINGS)
+            width = round(min(last_width, _WIDEST) / self.growth**widenings)
+            if is_large and not layers:
+                layers += [ConvBn(width // 2, stride=stride), ConvBn(width, pool=pool)]
+            else:
+                layers += [ConvBn(width, stride=stride, pool=pool)]
+            layers += [Residual()] * (depth + deepening)
         return [*layers, *_GAP * (reductions[-1].pixels > 1)]
 
 
