@@ -11,9 +11,11 @@ LEARNING_GENES = {
     "lr": Gene(1e-30, 1e30, kind=float),
     "wd": Gene(0, 1000, kind=float),
     "flip": Gene(0, 1, kind=float),
+    "vflip": Gene(0, 1, kind=float),
     "shift": Gene(0, MAX_WINDOW, kind=int),
     "warp": Gene(0, 0.5, kind=float),
     "cutout": Gene(0, MAX_WINDOW, kind=int),
+    "mixup": Gene(0, 10, kind=float),
     "tta": Gene(1, 2, kind=int),
 }
 
@@ -25,9 +27,11 @@ class Learning:
     lr: float | None = None  # learning rate
     wd: float | None = None  # weight decay
     flip: float | None = None  # chance of a horizontal flip
+    vflip: float | None = None  # chance of a vertical flip
     shift: int | None = None  # largest random translation, in pixels
     warp: float | None = None  # largest random rotation, in radians, and scaling of either side, as a share
     cutout: int | None = None  # side of a random square that is erased, in pixels
+    mixup: float | None = None  # alpha of the beta distribution by which two images and labels are blended
     tta: int | None = None  # test-time augmentation: 2 averages the logits of an image and of its flip
 
     def chosen(self) -> dict[str, Any]:

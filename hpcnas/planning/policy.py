@@ -84,6 +84,12 @@ class Policy:
     epochs_for_cutout: float = 40  # tuned
     params_to_memorise: float = 10  # for each training image; a guess
     cutout: float = 1 / 3  # of the side; tuned
+    mixup: float = 0.2  # Zhang et al., 2018
+    epochs_for_mixup: float = (
+        25  # it gained two points after 46 epochs on 2,200 photographs; a guess below that
+    )
+    params_for_mixup: float = 30  # for each training image; a guess
+    epochs_for_vflip: float = 20  # a guess
     easy_error: float = 0.1  # of the probe, below which a warp pays; a guess between MNIST and Fashion-MNIST
     warp: float = 0.15  # tuned
     # Trying an augmentation that might change labels takes a second full training, without it.

@@ -14,7 +14,7 @@ from hpcnas.planning.plan import Plan
 from hpcnas.planning.policy import Policy
 from hpcnas.spaces.choices import around
 
-FLIP = "flip(1)"
+FLIP, VFLIP = "flip(1)", "vflip(1)"
 
 
 def shifts(task: Task, policy: Policy) -> list[int]:
@@ -93,6 +93,8 @@ def final_augmentation(
     tries_undecided = epochs >= policy.epochs_for_undecided and not problem.pareto
     usable = found.tolerated | found.undecided if tries_undecided else found.tolerated
     wanted, safe = (_augmentation(plan, problem, found, known, policy) for known in (usable, found.tolerated))
+    if epochs >= policy.epochs_for_mixup and _memorises(plan, problem, policy.params_for_mixup):
+        wanted["mixup"] = safe["mixup"] = [policy.mixup]  # it blends the labels too, so it is always safe
     names = wanted.keys() - problem.choices
     return FinalAugmentation(
         {name: wanted[name][0] for name in names}, {name: max(safe.get(name, [0])) for name in names}, flips
@@ -103,7 +105,7 @@ def needs_judging(plan: Plan, problem: Problem, found: Measurements, policy: Pol
     """Says whether the finalists would get more augmentation, were all that is undecided known to be safe."""
     if not problem.plans_augmentation:
         return False
-    hoped = _augmentation(plan, problem, found, found.tolerated | found.undecided, policy)
+    hoped = _augmentation(plan, problem, found, found.tolerated | found.undecided | found.hoped, policy)
     safe = _augmentation(plan, problem, found, found.tolerated, policy)
     return any(hoped[name][0] > safe.get(name, [0])[0] for name in hoped.keys() - problem.choices)
 
@@ -127,10 +129,24 @@ def _augmentation(
     is_easy = found.error < policy.easy_error and epochs >= policy.epochs_for_shifts[0]
     if is_easy and any(sizes[2:3]) and warp_text(policy) in allowed:
         choices["warp"] = [policy.warp]
+    if VFLIP in allowed and epochs >= policy.epochs_for_vflip:
+        choices["vflip"] = [0.5]
     cutout = round(policy.cutout * side)
-    if cutout and (FLIP in allowed or any(sizes)) and epochs >= policy.epochs_for_cutout:
-        space = problem.space(plan.max_flops)
-        most_params = max((space.cost(network).params for network in space.starting_networks()), default=0)
-        if most_params >= policy.params_to_memorise * problem.images:
-            choices["cutout"] = [cutout]
+    is_long = epochs >= policy.epochs_for_cutout
+    if (
+        cutout
+        and (FLIP in allowed or any(sizes))
+        and is_long
+        and _memorises(plan, problem, policy.params_to_memorise)
+    ):
+        choices["cutout"] = [cutout]
     return choices
+
+
+def _memorises(plan: Plan, problem: Problem, params_an_image: float) -> bool:
+    """Tells whether the first starting network has this many parameters for each training image."""
+    space = problem.space(plan.max_flops)
+    return any(
+        space.cost(network).params >= params_an_image * problem.images
+        for network in space.starting_networks()[:1]
+    )

@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import replace
-from statistics import median
 
 from hpcnas.planning.final_round import FinalRound
 from hpcnas.planning.inputs import Allocation, Problem, Speed
@@ -63,9 +62,10 @@ class Sizing:
         return min(self._families, turns * self._allocation.devices)
 
     def _families_s(self, flops: float) -> float:
-        """Returns the time for comparing families, or 0 if the budget is too short for that."""
+        """Returns the time for comparing families, or 0 if the budget is too short for most of them."""
         count = self._families_compared(flops)
-        return math.ceil(count / self._allocation.devices) * self._brief_s(flops) if count > 1 else 0
+        is_worthwhile = count > max(self._families / 2, 1)
+        return math.ceil(count / self._allocation.devices) * self._brief_s(flops) * is_worthwhile
 
     def _brief_s(self, flops: float) -> float:
         return self._speed.start_s + (self._steps or self._policy.least_steps) * self._speed.step_s(flops)
@@ -84,9 +84,9 @@ class Sizing:
         return max(fitting, default=limits[0])
 
     def _starting_flops(self, limit: float) -> float:
-        """Returns the FLOPs that a candidate really has, since other limits may bind first."""
+        """Returns the FLOPs that the first network really has, since other limits may bind first."""
         space = self._problem.space(limit)
-        return median([space.cost(network).flops for network in space.starting_networks()] or [limit])
+        return next((space.cost(network).flops for network in space.starting_networks()), limit)
 
     def _epochs_for(self, flops: float) -> float:
         """Returns the epochs that a network deserves: more if it is larger, or if the images are fewer."""

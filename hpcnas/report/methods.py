@@ -135,12 +135,16 @@ def _training(run: Run, winner: Trial) -> Iterator[str]:
     )
     augmentations = {
         "random horizontal flips": recipe.flip,
+        "random vertical flips": recipe.vflip,
         f"translations of up to {_counted(recipe.shift, 'pixel')}": recipe.shift,
         f"rotations of up to {recipe.warp:g} radians with scaling and shear": recipe.warp,
         f"cutout of {recipe.cutout} pixels": recipe.cutout,
+        f"mixup with an alpha of {recipe.mixup:g}": recipe.mixup,
     }
     if used := [text for text, amount in augmentations.items() if amount]:
         yield f"Training images were augmented by {_listed(used)}."
+    if recipe.importance and not recipe.mixup:
+        yield "After the first epoch, images with a low loss were drawn less often (importance sampling)."
     if recipe.tta == 2:
         yield "Each prediction averages the logits of an image and of its horizontal flip."
 

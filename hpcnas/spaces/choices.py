@@ -22,5 +22,7 @@ class Choices(NamedTuple):
     shift: tuple[int, ...] = (0, 1, 2)
     resolution: tuple[int, ...] = ()  # of the longer side; by default the images' own, or down to half of it
     # Without values, these are left out of the networks' text.
+    vflip: tuple[float, ...] = ()
+    mixup: tuple[float, ...] = ()
     warp: tuple[float, ...] = ()
     cutout: tuple[int, ...] = ()

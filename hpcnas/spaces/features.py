@@ -101,6 +101,8 @@ def _learning(learning: Learning) -> list[float]:
         math.log1p(shift or 0) / 1.2,
         5 * (learning.warp or 0),
         math.log1p(learning.cutout or 0) / 3,
+        2 * min(learning.vflip or 0, 0.5),
+        2 * math.log1p(learning.mixup or 0),
         *(0.3 * (value is None) for value in (lr, wd, flip, shift)),
     ]
 

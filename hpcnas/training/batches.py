@@ -16,9 +16,11 @@ from hpcnas.training.recipes import Recipe
 
 # A plan says how to make one batch. It has a row for each of these, and a column for each image.
 INDEX, FLIP, SHIFT_Y, SHIFT_X, CUTOUT_TOP, CUTOUT_LEFT, CUTOUT_SIZE = range(7)
+_HORIZONTAL, _VERTICAL = 1, 2  # the bits of FLIP
 # A plan with an affine warp, which reads four times the pixels, also holds a 2x2 matrix less the identity.
 WARP = slice(7, 11)
-_WARP_UNIT = 1e-4
+# A plan with mixup ends with one more row: the share that each image takes of the one before it.
+_UNIT = 1e-4  # of the fractions in those rows
 _WARP_PROBABILITY = 0.75  # a warp also blurs, and the network has to know sharp images too
 
 
@@ -72,15 +74,29 @@ def batch_maker(backend: Backend) -> Callable:
         images = side_by_side.reshape(*side_by_side.shape[:2], count, -1).transpose(2, 0, 1, 3)
         return _augment(images, np.arange(count), plan, lambda pixels: pixels, backend)
 
-    scale_images = backend.part(scale)
+    scale_images, mix = backend.part(scale), backend.part(partial(mixed, axis=backend.layout.index("N")))
 
     def make(images: Array, plan: Array, scaling: Array) -> Array:
         # Interpolation must not spread NaN or an outlier, but a linear scale can wait, which saves a copy.
         if is_linear(scaling):
-            return from_bytes(images, plan, scaling)
-        return from_scaled(scale_images(*gather(images, plan, scaling)), plan)
+            batch = from_bytes(images, plan, scaling)
+        else:
+            batch = from_scaled(scale_images(*gather(images, plan, scaling)), plan)
+        return mix(batch, plan) if _has_mixup(plan) else batch
 
     return make
+
+
+def mixed(batch: Array, plan: Array, axis: int = 0) -> Array:
+    """Blends each image or label with the one before it, if the plan has mixup (Zhang et al., 2018)."""
+    if not _has_mixup(plan):
+        return batch
+    shares = (plan[-1] * _UNIT).astype(batch.dtype).reshape(-1, *[1] * (batch.ndim - 1 - axis))
+    return batch + shares * (jnp.roll(batch, 1, axis) - batch)
+
+
+def _has_mixup(plan: Array) -> bool:
+    return len(plan) - 1 in (WARP.start, WARP.stop)
 
 
 def _augment(images: Array, indices: Any, plan: Array, finish: Callable, backend: Backend) -> Array:
@@ -94,13 +110,14 @@ def _augment(images: Array, indices: Any, plan: Array, finish: Callable, backend
             jnp.clip(rows + choices[SHIFT_Y], 0, height - 1),
             jnp.clip(columns + choices[SHIFT_X], 0, width - 1),
         )
-        columns = jnp.where(choices[FLIP], width - 1 - columns, columns)
+        rows = jnp.where(choices[FLIP] & _VERTICAL, height - 1 - rows, rows)
+        columns = jnp.where(choices[FLIP] & _HORIZONTAL, width - 1 - columns, columns)
         return images.at[indices[:, None, None], rows, columns].get(
             mode="promise_in_bounds", wrap_negative_indices=False
         )
 
-    if len(choices[WARP]):
-        (a, b, c, d), dy, dx = choices[WARP] * _WARP_UNIT, y - (height - 1) / 2, x - (width - 1) / 2
+    if len(plan) >= WARP.stop:
+        (a, b, c, d), dy, dx = choices[WARP] * _UNIT, y - (height - 1) / 2, x - (width - 1) / 2
         pixels = _bilinear(pixels_at, y + a * dy + b * dx, x + c * dy + d * dx)
     else:
         pixels = pixels_at(y, x)
@@ -157,8 +174,13 @@ def _augmented(indices: np.ndarray, shape: Shape, recipe: Recipe, random: np.ran
     if recipe.cutout:  # its centre may be any pixel
         plan[[CUTOUT_TOP, CUTOUT_LEFT]] = random.integers(0, shape[:2], (count, 2)).T - recipe.cutout // 2
         plan[CUTOUT_SIZE] = recipe.cutout
-    if not recipe.warp:
-        return plan
-    most = np.where(random.random(count) < _WARP_PROBABILITY, recipe.warp / _WARP_UNIT, 0)
-    rotation, zoom_y, zoom_x, shear = most * random.uniform(-1, 1, (4, count))
-    return np.vstack([plan, np.array([zoom_y, rotation, shear / 2 - rotation, zoom_x], np.int32)])
+    if recipe.vflip:
+        plan[FLIP] |= _VERTICAL * (random.random(count) < recipe.vflip)
+    fractions = []
+    if recipe.warp:
+        most = np.where(random.random(count) < _WARP_PROBABILITY, recipe.warp, 0)
+        rotation, zoom_y, zoom_x, shear = most * random.uniform(-1, 1, (4, count))
+        fractions += [zoom_y, rotation, shear / 2 - rotation, zoom_x]
+    if recipe.mixup:
+        fractions += [0.5 - abs(random.beta(recipe.mixup, recipe.mixup, count) - 0.5)]
+    return np.vstack([plan, *((row / _UNIT).astype(np.int32) for row in fractions)])

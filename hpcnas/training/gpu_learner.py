@@ -80,7 +80,7 @@ class _Programs:
             frozen = {name: state.params[name] for name in self._variables.frozen}  # and not differentiated
             variables = self._variables.nested(params | frozen | state.statistics)
             logits, *changed = training_pass(self._module, variables, x, step.noise[0])  # type: ignore[arg-type]
-            loss, losses = cross_entropy(logits, step.labels, step.sample_weights, settings.smoothing)
+            loss, losses = cross_entropy(logits, step, settings.smoothing)
             return loss, (*changed, losses)
 
         gradients, (moments, statistics, losses) = jax.grad(loss_of, has_aux=True)(state.params)

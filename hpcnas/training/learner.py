@@ -12,7 +12,7 @@ import optax
 from jax import Array
 
 from hpcnas.architecture import Architecture, Task
-from hpcnas.training.batches import Feed
+from hpcnas.training.batches import Feed, mixed
 from hpcnas.training.operations import variance
 from hpcnas.training.recipes import Recipe
 from hpcnas.training.variables import Arrays, SeenMoments, Variables
@@ -38,13 +38,11 @@ class CompiledNetwork(Protocol):
     def infer(self, weights: Arrays, x: Array) -> Array: ...
 
 
-def cross_entropy(
-    logits: Array, labels: Array, sample_weights: Array, smoothing: float
-) -> tuple[Array, Array]:
+def cross_entropy(logits: Array, step: Step, smoothing: float) -> tuple[Array, Array]:
     """Returns the weighted mean of the images' cross-entropy with smoothed labels, and each image's own."""
-    targets = optax.smooth_labels(jax.nn.one_hot(labels, logits.shape[-1]), smoothing)
+    targets = optax.smooth_labels(mixed(jax.nn.one_hot(step.labels, logits.shape[-1]), step.plan), smoothing)  # type: ignore[arg-type]
     losses = optax.softmax_cross_entropy(logits.astype(jnp.float32), targets)
-    return jnp.mean(sample_weights * losses), losses
+    return jnp.mean(step.sample_weights * losses), losses
 
 
 class Learner(ABC):

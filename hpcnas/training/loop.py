@@ -226,7 +226,8 @@ class _Work:
         learner, recipe, at_once = self.learner, self.recipe, self.trainer.backend.steps_a_call
         saved = checkpoint.beside(job.save_to) if isinstance(job, FullJob) and job.save_to else None
         given = train, self.feed.shape, recipe, job.seed
-        is_selective = recipe.importance and isinstance(job, FullJob)
+        # The loss of two blended images says little about either.
+        is_selective = recipe.importance and isinstance(job, FullJob) and not recipe.mixup
         sampler = ImportanceSampler(*given, self.trainer.task.classes) if is_selective else Sampler(*given)
         position = (
             checkpoint.restore(saved, learner, recipe.batch, sampler.state)

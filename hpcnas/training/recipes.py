@@ -28,9 +28,11 @@ class Recipe:
     importance: bool = False  # whether a full training skips some of the images that it has learnt
     smoothing: float = 0.0
     flip: float = 0.0
+    vflip: float = 0.0
     shift: int = 0
     warp: float = 0.0
     cutout: int = 0
+    mixup: float = 0.0
     tta: int = 1
     standardise: bool = True  # by channel; otherwise pixels run from 0 to 1
     folds: int = 1  # above 1, fitness is the mean over that many cross-validation folds
@@ -40,6 +42,10 @@ class Recipe:
 
     def overridden(self, learning: Learning) -> Recipe:
         return replace(self, **learning.chosen())
+
+    def augmented_only_by(self, learning: Learning) -> Recipe:
+        """Returns the recipe without any augmentation of its own."""
+        return replace(self, flip=0, vflip=0, shift=0, warp=0, cutout=0, mixup=0).overridden(learning)
 
     def zoomed(self, zoom: float) -> Recipe:
         """Returns the recipe for images whose side is `zoom` times as long."""

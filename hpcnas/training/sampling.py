@@ -10,8 +10,8 @@ from hpcnas.architecture import Shape
 from hpcnas.training.batches import INDEX, training_plans
 from hpcnas.training.recipes import Recipe
 
-_LEAST_CHANCE = 0.25
-_CORRECTION = 0.5  # an image counts 1 / chance to this power; 1 would be unbiased, but noisier
+_LEAST_CHANCE = 0.2
+_CORRECTION = 0.3  # an image counts 1 / chance to this power; 1 would be unbiased, but noisier
 
 
 class Sampler:

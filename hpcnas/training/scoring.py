@@ -93,7 +93,11 @@ class Scorer:
         return np.concatenate([batch.transpose(order) for batch in batches])[: len(indices)]
 
     def _logits(self, weights: Arrays, indices: np.ndarray, augmentation: str = "") -> np.ndarray:
-        recipe = self.recipe.overridden(parse(augmentation).learning) if augmentation else None
+        recipe = (
+            self.recipe.augmented_only_by(parse(augmentation).learning).zoomed(self.feed.zoom)
+            if augmentation
+            else None
+        )
         given = self.learner.network, weights, self.feed, indices, self.scaling, recipe, self.show_life
         views = [inference.logits(*given, flipped=bool(view)) for view in range(self.recipe.tta)]
         logits = np.mean(views, axis=0)

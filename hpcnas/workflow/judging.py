@@ -7,7 +7,7 @@ from hpcnas.engine.phase import Assignment, FixedJobs
 from hpcnas.planning.inputs import Measurements, Problem
 from hpcnas.planning.plan import Plan
 from hpcnas.planning.policy import Policy
-from hpcnas.planning.regularisation import first_tried, needs_judging, warp_text
+from hpcnas.planning.regularisation import FLIP, VFLIP, first_tried, needs_judging, warp_text
 from hpcnas.runs.history import History
 from hpcnas.training.job import ProbeJob
 
@@ -20,9 +20,22 @@ def judgements(history: History, problem: Problem, policy: Policy) -> Measuremen
     if not probes:
         return Measurements(undecided=frozenset({*first_tried(problem.task, policy), warp_text(policy)}))
     tolerated = frozenset(text for probe in probes for text in probe.tolerated)
-    not_yet_tried = [warp_text(policy)] if probes[-1].search_trial is None else []
-    undecided = frozenset({*probes[-1].undecided, *not_yet_tried}) - tolerated
-    return Measurements(None, 1 - (probes[0].accuracy or 0), tolerated, undecided)
+    is_first = probes[-1].search_trial is None
+    doubted = {*probes[-1].undecided, *[warp_text(policy)] * is_first}
+    first = [probe for probe in probes if probe.search_trial is None][-1:]
+    # What was only hoped for must be tolerated, since trying it would take a second full training.
+    undecided = (
+        frozenset(doubted & {warp_text(policy), *(text for probe in first for text in probe.undecided)})
+        - tolerated
+    )
+    # The probe's shallow network can fail on a shift that a deeper one does not mind.
+    hoped = (
+        frozenset({VFLIP, *first_tried(problem.task, policy)} if is_first else ())
+        - {FLIP}
+        - tolerated
+        - undecided
+    )
+    return Measurements(None, 1 - (probes[0].accuracy or 0), tolerated, undecided, hoped)
 
 
 def judge_with_fittest(
@@ -44,7 +57,7 @@ def judge_with_fittest(
             steps_before=done,
             save_to=str(run.weights_of(number, "probe")) if more else None,
             max_train_s=time_s and time_s * policy.judging_share,
-            augmentations=tuple(sorted(found.undecided)),
+            augmentations=tuple(sorted(found.undecided | found.hoped)),
             thorough=True,
         )
         coordinator.carry_out(FixedJobs([Assignment(number, job, search_trial=judge.trial)], {}))

@@ -6,7 +6,7 @@ from scipy.ndimage import affine_transform
 
 from hpcnas.data.scaling import Scaling
 from hpcnas.training.backend import detect
-from hpcnas.training.batches import INDEX, Feed, training_plans
+from hpcnas.training.batches import INDEX, Feed, mixed, training_plans
 from hpcnas.training.recipes import RECIPES
 
 RECIPE = replace(RECIPES["default"], batch=32)
@@ -44,3 +44,13 @@ def test_a_warp_is_affine_about_the_centre_and_a_cutout_blanks_a_square():
     )
     expected[:2, 4:7] = 0
     np.testing.assert_allclose(feed.batch(plan, scaling)[0], expected, atol=0.01)
+
+
+def test_mixup_blends_images_and_labels_alike_and_a_vertical_flip_turns_them_over():
+    images = np.arange(32, dtype=np.uint8)[:, None, None, None] * np.uint8([[[1]], [[0]]])
+    feed = Feed(images, replace(detect(), layout="NHWC", dtype="float32"))
+    plan = next(training_plans(np.arange(32), (2, 1, 1), replace(RECIPE, mixup=1.0, vflip=1.0), 0, 0))
+    batch = np.array(feed.batch(plan, Scaling([0], [1]).constants()))[:, :, 0, 0]
+    labels = np.array(mixed(np.eye(32, dtype=np.float32)[plan[INDEX]], plan))
+    np.testing.assert_allclose(batch, np.outer(labels @ np.arange(32), [0, 1]), atol=1e-4)
+    assert (labels.argmax(1) == plan[INDEX]).all() and 0.6 < labels.max(1).mean() < 0.9

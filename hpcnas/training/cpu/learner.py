@@ -44,7 +44,7 @@ class CpuLearner(Learner):
     def compile(self, feed: Feed, scaling: np.ndarray, blank: Step) -> None:
         feed.batch(blank.plan, scaling)
         self._graph.compile()
-        self._loss(zeros(self._logits), blank.labels, blank.sample_weights)
+        self._loss(zeros(self._logits), _for_loss(blank))
         nothing = host_zeros(self.variables.params)
         for group in self._groups:
             group.update(group.start(nothing), nothing, blank.learning_rate)
@@ -55,7 +55,7 @@ class CpuLearner(Learner):
         """Runs one batch forward and backward."""
         x = self._make_batch(images, step.plan, scaling)
         logits, moments, statistics, tape = self._graph.forward(params | statistics, x, step.noise)
-        gradient, losses = self._loss(logits, step.labels, step.sample_weights)
+        gradient, losses = self._loss(logits, _for_loss(step))
         return Gradients(self._graph.backward(tape, gradient), moments, statistics, losses)
 
     def _initial_state(self, weights: Arrays) -> PackedState:
@@ -80,6 +80,11 @@ class CpuLearner(Learner):
         for group, state in zip(self._groups, self.state.groups, strict=True):
             params |= group.packing.unpack(state.params)
         return params
+
+
+def _for_loss(step: Step) -> Step:
+    """Leaves out the noise, whose shape would make each depth of network compile the loss again."""
+    return step._replace(noise=step.noise[:0])
 
 
 @cache
