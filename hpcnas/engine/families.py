@@ -28,6 +28,10 @@ class FamilyComparison:
         """Counts the networks that the strategy has yet to propose."""
         return sum(parse(network) not in self._strategy.seen for network in self._networks)
 
+    def begin_no_more(self) -> None:
+        """Leaves out the networks that have not begun, so that the time left goes to the second rung."""
+        self._networks = [network for network in self._networks if parse(network) in self._strategy.seen]
+
     def is_on_first_rung(self, running: Iterable[Order]) -> bool:
         """Says whether promotions must wait, because some family has no result yet."""
         if self.top_rung or not self._networks:

@@ -44,8 +44,10 @@ class SearchPhase(Phase):
             order.architecture: order.trial for order in history.begun("search") if not order.rung
         }
         self._families_until = plan.families_until_s or 0
+        second_rung_until = policy.second_rung_share * (budget.time or 0) if plan.families else 0
+        self._rivals_until = max(self._families_until, second_rung_until)
         if self._until and budget.time:
-            give_up_at = max(self._until + _GRACE * (budget.time - self._until), self._families_until)
+            give_up_at = max(self._until + _GRACE * (budget.time - self._until), self._rivals_until)
             self._job, self.wait_until = replace(job, deadline_s=give_up_at), give_up_at + _LATE_S
         self._next = history.next_number("search")
         self._left = max(budget.trials - history.candidates(), 0) if budget.trials else None
@@ -79,8 +81,10 @@ class SearchPhase(Phase):
 
     def ask(self, count: int, now: float) -> list[Assignment]:
         is_over = bool(self._until and now + self._usual_s / 2 > self._until)
-        if (self._until and self._is_hopeless()) or (is_over and now + self._usual_s > self._families_until):
+        if (self._until and self._is_hopeless()) or (is_over and now + self._usual_s > self._rivals_until):
             return []
+        if is_over and now + self._usual_s > self._families_until:
+            self._families.begin_no_more()
         again, self._interrupted = self._interrupted[:count], self._interrupted[count:]
         jobs = [
             self._assign(order.trial, order.architecture, order.rung, order.continues, order.parent)

@@ -57,6 +57,7 @@ class Policy:
 
     # Families of network are compared first, since they differ by tens of points after seconds.
     families_share: float = 0.25  # of the time, at most; a guess
+    second_rung_share: float = 0.42  # of the time, by which a rival must have proved its lead; a guess
     most_rival_steps: float = 2.5  # times the first network's, in equal seconds; measured on the quickest
     rival_lead: float = 1.15  # in odds; tuned: at 40 steps, losers had up to 1.14 and winners 1.22 up
     brief_share: float = 0.1  # of the final training's steps; a shorter one favours what learns soonest

@@ -45,11 +45,14 @@ def _odds(score: float) -> float:
     return max(score, _LEAST_SHARE) / max(1 - score, _LEAST_SHARE)
 
 
-def wide_leaders(trials: Iterable[Trial], reference: str, margin: float, precision: Precision) -> set[str]:
+def wide_leaders(
+    trials: Iterable[Trial], reference: str, margin: float, precision: Precision, rungs: int
+) -> set[str]:
     """Returns the networks that are clearly ahead of the reference, with `margin` times its odds.
 
     Each is compared on the highest rung that both have finished. The reference itself counts, and so does a
-    network that shares no rung with it. A lead that shrinks so fast that one more rung would end it does not.
+    network that shares no rung with it. If the search has several `rungs`, a lead must have been seen on two,
+    and must not shrink so fast that one more would end it.
     """
     scores: dict[str, dict[int, float]] = defaultdict(dict)
     for trial in trials:
@@ -60,7 +63,7 @@ def wide_leaders(trials: Iterable[Trial], reference: str, margin: float, precisi
         if not (shared := sorted(own.keys() & references.keys())):
             return True
         ratios = [_odds(own[rung]) / _odds(references[rung]) for rung in shared[-2:]]
-        lasts = ratios[-1] ** 2 >= ratios[0]
+        lasts = len(ratios) >= min(rungs, 2) and ratios[-1] ** 2 >= ratios[0]
         return (
             ratios[-1] >= margin
             and lasts

@@ -109,7 +109,8 @@ class FinalistChooser:
         ranked = best_candidates_first(trials, self.precision)
         if not self.margin:
             return ranked
-        trusted = wide_leaders(trials, self.first_network, self.margin, self.precision)
+        rungs = self.history.plan.rungs if self.history.plan else 1
+        trusted = wide_leaders(trials, self.first_network, self.margin, self.precision, rungs)
 
         def is_doubted(network: str) -> bool:
             return network not in trusted and (

@@ -8,7 +8,7 @@ import pytest
 from hpcnas.architecture import parse
 from hpcnas.errors import Stopped
 from hpcnas.runs.summary import summarise
-from hpcnas.training.job import CandidateJob, ProbeJob
+from hpcnas.training.job import CandidateJob, Outcome, ProbeJob
 from tests.launching import rows
 from tests.simulating import modelled
 
@@ -42,7 +42,7 @@ def family_of_finalist(run):
 def test_a_family_wins_only_with_a_wide_lead_that_lasts(search, workers, first_rung, later, winner):
     run = search(workers, folding_scores(first_rung, later), **BRIEF)
     tried = [parse(trial.architecture).layers[0] for trial in run.history.first_rung()]
-    assert {"convbn", "fold(height)", "fold(width)"} <= {*map(str, tried), *(layer.word for layer in tried)}
+    assert "fold(height)" in map(str, tried) and len(tried) >= run.history.plan.families >= 3
     assert family_of_finalist(run) == winner and run.history.elapsed_s < 420
 
 
@@ -101,3 +101,11 @@ def test_rivals_get_the_seconds_of_the_first_network_and_the_finalist_trains_on(
     }
     (final,) = (job for job in jobs if job.purpose == "final")
     assert final.start_from and final.steps_before >= first.steps
+
+
+def test_a_lead_on_the_first_rung_alone_does_not_win(search):
+    def second_rung_too_slow(job):
+        is_later = isinstance(job, CandidateJob) and job.start_from
+        return Outcome("out_of_time", train_s=1) if is_later else folding_scores(0.9, 0.9)(job)
+
+    assert family_of_finalist(search(1, second_rung_too_slow, **BRIEF)) == "convbn"
