@@ -148,7 +148,7 @@ def latex(text: str) -> str:
 
 def table_files(tables: dict[str, Table]) -> dict[str, bytes]:
     """Returns the files of the tables that have rows, by their paths in the report's folder."""
-    files = {}
+    files: dict[str, bytes] = {}
     for name, table in tables.items():
         if table.rows:
             files |= {f"tables/{name}.csv": table.to_csv(), f"tables/{name}.tex": table.to_latex()}
