@@ -92,6 +92,9 @@ def final_augmentation(
     epochs = plan.expected_epochs or plan.final_epochs
     tries_undecided = epochs >= policy.epochs_for_undecided and not problem.pareto
     usable = found.tolerated | found.undecided if tries_undecided else found.tolerated
+    sizes = {text for text in first_tried(problem.task, policy) if text != FLIP}
+    if sizes & found.tolerated:  # a larger shift would not repay the second training
+        usable -= sizes - found.tolerated
     wanted, safe = (_augmentation(plan, problem, found, known, policy) for known in (usable, found.tolerated))
     if epochs >= policy.epochs_for_mixup and _memorises(plan, problem, policy.params_for_mixup):
         wanted["mixup"] = safe["mixup"] = [policy.mixup]  # it blends the labels too, so it is always safe
