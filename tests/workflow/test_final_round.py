@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import pytest
 
+from hpcnas.architecture import parse
 from hpcnas.cluster.protocol import Ready
 from hpcnas.cluster.simulated import SimulatedPool
 from hpcnas.errors import InputError, Stopped
@@ -18,6 +19,11 @@ from tests.launching import rows
 from tests.simulating import is_final, modelled
 
 BASELINE = "conv(4,k=3) gap"
+
+
+def trained(run):
+    """Returns the full trainings, less a candidate that has won with the weights that it had."""
+    return [final for final in run.history.finished("final").values() if final.role != "candidate"]
 
 
 class CpuNodes(SimulatedPool):
@@ -43,7 +49,7 @@ class CpuNodes(SimulatedPool):
     ],
 )
 def test_idle_cores_of_the_same_host_go_to_the_finalists(search, workers, given, crews):
-    finals = search(pool=CpuNodes(workers, modelled), time="10m", **given).history.finished("final").values()
+    finals = trained(search(pool=CpuNodes(workers, modelled), time="10m", **given))
     assert sorted(sorted([each.rank, *each.lenders]) for each in finals) == crews
 
 
@@ -122,7 +128,10 @@ def test_pareto_trains_tests_and_saves_networks_along_the_front(search):
     run = search(2, larger_is_better, time="10m", pareto=True, max_flops=1_000_000)
     summary, front = rows(run.path / "summary.csv"), rows(run.path / "pareto.csv")
     assert len(summary) == 4 and all(row["test_accuracy"] for row in summary)
-    assert {front[0]["architecture"], front[-1]["architecture"]} <= {row["architecture"] for row in summary}
+    ends, finalists = (
+        {parse(row["architecture"]).layers for row in own} for own in ((front[0], front[-1]), summary)
+    )
+    assert ends <= finalists
     for row in summary:
         saved = run.path / f"front/final-{row['trial']}/weights.safetensors"
         assert saved.read_text() == row["architecture"]
@@ -166,7 +175,7 @@ def test_a_failed_finalist_is_replaced_while_the_baseline_trains(search):
 
 def test_trainings_that_take_turns_are_left_their_whole_length(search):
     run = search(1, time="4m", epochs=30, pareto=True, strategy="evolution")
-    assert {each.steps for each in run.history.finished("final").values()} == {102}
+    assert {each.steps for each in trained(run)} == {102}
 
 
 def test_stops_do_not_use_up_a_finalists_retries(search):
@@ -181,7 +190,7 @@ def test_stops_do_not_use_up_a_finalists_retries(search):
     for _ in range(3):
         with suppress(Stopped):
             run = search(1, pretend, trials=2)
-    assert [(each.status, each.attempt) for each in run.history.finished("final").values()] == [("ok", 4)]
+    assert [(each.status, each.attempt) for each in trained(run)] == [("ok", 4)]
 
 
 def test_a_stop_leaves_the_turns_as_they_were(search, tmp_path):
