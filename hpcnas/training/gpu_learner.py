@@ -95,9 +95,12 @@ class _Programs:
 _shared_programs = lru_cache(_KEPT_NETWORKS)(_Programs)
 
 
-class _JittedNetwork(NamedTuple):
-    batch: int
-    infer: GpuProgram
+class _JittedNetwork:
+    def __init__(self, batch: int, program: GpuProgram) -> None:
+        self.batch, self._program = batch, program
+
+    def infer(self, weights: Arrays, x: Array) -> Array:
+        return self._program(weights, x)
 
 
 class GpuLearner(Learner):

@@ -65,6 +65,7 @@ def _values(layers: tuple[Block, ...], task: Task, batch: int, dtype: str) -> tu
 
     images = jax.ShapeDtypeStruct((batch, *task.shape), dtype)
     traced = jax.make_jaxpr(forward)(trained, weights, images, np.zeros(2, np.uint32)).jaxpr
+    equation: Any
     after_trained = set(traced.invars[: len(trained)])
     kept = batch * sum(math.prod(layer.input) for layer in module.architecture.place(task))
     largest = images.size

@@ -47,16 +47,18 @@ def transformation(
     variables: Variables, optimiser: Optimiser, weight_decay: Any
 ) -> optax.GradientTransformation:
     """Builds an optimiser. Its updates are still to be multiplied by -learning_rate."""
-    assigned = assign(variables, optimiser) | dict.fromkeys(variables.frozen, "frozen")
+    trained = {
+        name: kind for name, kind in assign(variables, optimiser).items() if name not in variables.frozen
+    }
+    assigned = {name: trained.get(name, "frozen") for name in variables.params}
     # Many small vectors are updated as one, since each launch costs a GPU more than their arithmetic.
-    directions = {
+    directions: dict[str, optax.GradientTransformation] = {
         kind: optax.chain(DIRECTIONS[kind], optax.stateless(_orthogonalised))
         if kind == "muon"
         else optax.flatten(DIRECTIONS[kind])
-        if kind != "frozen"
-        else optax.set_to_zero()
-        for kind in assigned.values()
+        for kind in trained.values()
     }
+    directions["frozen"] = optax.set_to_zero()
     decayed = {name: is_matrix(variable.shape) for name, variable in variables.params.items()}
     decayed |= dict.fromkeys(variables.frozen, False)
     return optax.chain(
