@@ -15,8 +15,8 @@ TRAINER = "tests.pretend:Trainer"
 
 
 def outcome_of(job, seconds=0.0):
-    """The same for the same network. Validation and test disagree about which network is better."""
-    score = zlib.crc32(job.architecture.encode()) % 1000 / 2000
+    """The same for a network with and without mixup. Validation and test disagree about which is better."""
+    score = zlib.crc32(job.architecture.replace(" mixup(0.2)", "").encode()) % 1000 / 2000
     if isinstance(job, ScoringJob):
         return Outcome("ok", 0.9 - score, 0.9 - score, train_s=1e-3, confusion=((0, 0, 1),))
     score += 0.4

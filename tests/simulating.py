@@ -25,6 +25,12 @@ def modelled(job, rate=1e9):
     return outcome_of(replace(job, steps=max(1, round(seconds / step_s))), seconds)
 
 
+def scoring_alike(job, rate=1e9):
+    """Gives every network the same fitness, so that the finalist is the one that was planned for."""
+    outcome = modelled(job, rate)
+    return replace(outcome, fitness=outcome.fitness and 0.5)
+
+
 def is_final(job, number):
     return isinstance(job, FullJob) and job.save_to.endswith(f"final-{number}.safetensors")
 

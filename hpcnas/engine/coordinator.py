@@ -63,7 +63,7 @@ class Coordinator:
         """`stop_at` is when, on the pool's clock, this job has to end even if the run is unfinished."""
         self.run, self.task, self.display = run, task, display
         self.workers: dict[int, Ready] = {}
-        self.chores: list[Callable[[], None]] = []  # they wait until training is under way
+        self.chores: list[Callable[[], object]] = []  # they wait until training is under way
         self._pool, self._stop_at = pool, stop_at
         self._earlier_s = run.history.elapsed_s
         self._last_heard: dict[int, float] = {}  # of every rank that is not retired

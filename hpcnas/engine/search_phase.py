@@ -120,7 +120,8 @@ class SearchPhase(Phase):
                     self._run.drop_weights(self._fittest.trial)
                 self._fittest, self._fittest_is_spent = trial, False
             spent = [old for old in self._halving.add(trial) if not self._is_first(old.architecture)]
-            for number in (trial.continues, *(old.trial for old in spent)):
+            is_needed = trial.status != "ok" and self._is_first(trial.architecture)
+            for number in (None if is_needed else trial.continues, *(old.trial for old in spent)):
                 if self._fittest and number == self._fittest.trial:
                     self._fittest_is_spent = True
                 elif number is not None:

@@ -112,7 +112,9 @@ class Model:
             if labels is None:
                 contents = labelled_images(cast(str | Path, data), Path(scratch), self.class_names)
             else:
-                contents = Contents([Part("test", as_array(data, "images"), labels, groups)])
+                contents = Contents(
+                    [Part("test", as_array(cast(np.ndarray, data), "images"), labels, groups)]
+                )
             record = self.folder / TRAINED_ON if self.folder else None
             return Evaluator(self.card, self._runner.probabilities, self._runner.batch, record).evaluate(
                 contents

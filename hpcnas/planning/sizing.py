@@ -39,9 +39,8 @@ class Sizing:
         if problem.space_type.sizable:
             max_flops, flops = limit, self._starting_flops(limit)
             # Time that the final round could not use goes to the search.
-            final_s = (
-                policy.finalist_slack * most_epochs * self._epoch_s(limit) + self._final_round.overhead_s()
-            )
+            epoch_s = self._epoch_s(limit if recipe.epochs else flops)
+            final_s = policy.finalist_slack * most_epochs * epoch_s + self._final_round.overhead_s()
             search_s = max(min(self._search_s(flops), policy.most_search_share * left_s), left_s - final_s)
         epochs = min(most_epochs, (left_s - search_s) / self._epoch_s(flops))
         steps, rungs = self._rungs(search_s / self._speed.step_s(flops), epochs)

@@ -103,8 +103,8 @@ class Planner:
             tuned = self._tuned(strongest, left_s) or self._tuned(self._by_cost(), left_s)
         if frozen or tuned or not with_frozen:
             return Split(frozen, seconds - left_s if tuned else seconds, tuned)
-        cheapest = self._by_cost()[-1].space  # with as many training images as the time allows
-        return Split([(cheapest.name, str(cheapest.features(cheapest.sizes[0])))], seconds, [])
+        space = self._by_cost()[-1].space  # with as many training images as the time allows
+        return Split([(space.name, str(space.features(space.sizes[0])))], seconds, [])
 
     def contenders(self) -> list[Screened]:
         """Lists the backbones that are not clearly behind, the costliest and so the most promising first."""

@@ -131,7 +131,7 @@ def _differences_table(best_first: list[_Group]) -> Table:
     rows = []
     for label, test in tested[1:]:
         *shares, conclusion = difference(tested[0][1], test)
-        lead = Estimate(*(share and 100 * share for share in shares), layout="{:+.2f}")  # type: ignore[misc]
+        lead = Estimate(*(share and 100 * share for share in shares), layout="{:+.2f}")  # type: ignore[misc, arg-type]
         rows.append({"group": tested[0][0], "against": label, "lead_points": lead, "conclusion": conclusion})
     columns = [Column("group", "Group"), Column("against", "Against")]
     columns += [

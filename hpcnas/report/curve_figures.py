@@ -60,7 +60,8 @@ def draw_reliability(predictions: Predictions) -> Figure:
     )
     used = np.flatnonzero(images)
     accuracy = hits[used] / images[used]
-    low, high = np.transpose([*map(facts.wilson_interval, accuracy, images[used], strict=True)])
+    bounds = [*map(facts.wilson_interval, accuracy.tolist(), images[used].tolist(), strict=True)]
+    low, high = np.array(bounds).T
     figure = style.new_figure(_SIDE + 0.5, _SIDE)
     axes, below = figure.subplots(2, sharex=True, height_ratios=(4, 1))
     axes.plot([0, 1], [0, 1], color=style.GREY, linewidth=0.7, linestyle=":")

@@ -26,7 +26,7 @@ def prepare_evidence(opened: OpenRun, limits: Limits = Limits()) -> None:  # noq
         chores += [
             partial(importlib.import_module, name) for name in ("sklearn.metrics", "hpcnas.report.one_run")
         ]
-    chores.append(partial(time_front, opened, limits))  # type: ignore[arg-type]
+    chores.append(partial(time_front, opened, limits))
 
 
 def write_test_files(trained: Trained, winner: Trial) -> None:

@@ -97,7 +97,7 @@ class OnnxTimer:
     def _work_of(self, layer: Block, shape: Shape) -> np.ndarray:
         """Counts a layer's work by kind. It asks only what every block can answer."""
         flops, values = layer.flops(shape), math.prod(shape) + math.prod(layer.output(shape))
-        area, channels, made, pooled, ragged = math.prod(shape[:-1]), shape[-1], 0.0, 0.0, 0.0
+        area, channels, made, pooled, ragged = float(math.prod(shape[:-1])), shape[-1], 0.0, 0.0, 0.0
         for size, stride, filters in layer.footprints(shape):
             area /= stride**2
             made += area * filters

@@ -105,7 +105,9 @@ class Trained:
         )
 
     def save_ensemble(self, combination: Combination) -> None:
-        weights, members, modules = {}, [], {}
+        weights: dict[str, np.ndarray] = {}
+        modules: dict[str, str] = {}
+        members = []
         for number, (final, temperature) in enumerate(zip(*combination[1:], strict=True)):
             own = with_temperature(load_file(self.run.weights_of(final.trial)), temperature)
             weights |= {member_prefix(number) + name: array for name, array in own.items()}

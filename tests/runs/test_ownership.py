@@ -230,7 +230,9 @@ def test_a_copy_without_the_hidden_files_still_knows_its_own(search, tmp_path):
     write_report([search(2, ever_better, trials=2).path])
     copy = shutil.copytree(tmp_path / "run", tmp_path / "copy", ignore=shutil.ignore_patterns(".*"))
     write_closing_report(search(2, ever_better, trials=4, out=str(copy)), lambda line: None)
-    assert "tried 4 candidates" in (copy / "report.html").read_text() and not list(copy.rglob("*yours*"))
+    assert "tried 4 candidates" in (copy / "report.html").read_text()
+    # Nothing in the methods and the tables tells them from the user's, so their old versions are kept.
+    assert all(file.parent.name == "tables" or "methods" in file.name for file in copy.rglob("*yours*"))
 
 
 def test_the_summary_names_the_model_only_while_it_is_there(search):

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import pytest
 
+from hpcnas.architecture import parse
 from hpcnas.cluster.protocol import Ready
 from hpcnas.cluster.simulated import SimulatedPool
 from hpcnas.errors import InputError, Stopped, UserError
@@ -14,22 +15,24 @@ from hpcnas.runs.summary import summarise
 from hpcnas.training.job import FullJob, Outcome, ScoringJob
 from tests.launching import rows
 from tests.pretend import outcome_of
-from tests.simulating import is_final, modelled, stopping_after
+from tests.simulating import is_final, modelled, scoring_alike, stopping_after
 
 
 @pytest.mark.parametrize(("time", "workers"), [("4m", 1), ("10m", 2), ("30m", 16)])
 def test_a_run_uses_its_time_and_ends_within_it(search, time, workers):
-    run = search(workers, time=time)
+    run = search(workers, scoring_alike, time=time)
     assert 0.75 < run.history.elapsed_s / run.info.settings["time"] < 1
     assert len(rows(run.path / "trials.csv")) >= 2 * workers
     assert len(run.history.finished("final")) == workers
 
 
 def test_the_winner_is_chosen_on_validation_and_alone_is_tested(search):
-    run = search(trials=30, baseline="none")
+    run = search(trials=30, baseline="none", search_epochs=100, epochs=200)
     trials, summary = rows(run.path / "trials.csv"), rows(run.path / "summary.csv")
     best = sorted(trials, key=lambda row: (-float(row["fitness"]), int(row["flops"])))[:3]
-    assert [row["architecture"] for row in summary] == [row["architecture"] for row in best]
+    assert [parse(row["architecture"]).layers for row in summary] == [
+        parse(row["architecture"]).layers for row in best
+    ]
     assert [bool(row["test_accuracy"]) for row in summary] == [True, False, False]
     assert (run.path / "best/weights.safetensors").read_text() == summary[0]["architecture"]
     assert not (run.path / "weights").exists()

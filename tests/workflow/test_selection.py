@@ -12,7 +12,7 @@ from hpcnas.runs.summary import summarise
 from hpcnas.training.job import CandidateJob, FullJob, Outcome, ProbeJob
 from hpcnas.training.metric_names import Precision
 from tests.launching import rows
-from tests.simulating import modelled, trial
+from tests.simulating import modelled, scoring_alike, trial
 
 
 def saved(run):
@@ -68,7 +68,9 @@ def test_after_a_passing_failure_of_every_finalist_the_next_job_finishes(search,
     with pytest.raises(UserError, match=failure):
         search(2, lambda job: Outcome(failure) if isinstance(job, FullJob) else modelled(job), trials=2)
     run = search(2, trials=2)
-    assert saved(run) == max(run.history.succeeded("search"), key=lambda trial: trial.fitness).architecture
+    assert saved(run).startswith(
+        max(run.history.succeeded("search"), key=lambda trial: trial.fitness).architecture
+    )
 
 
 def undecided_about_flips(with_flips, without):
@@ -111,6 +113,6 @@ def test_a_candidate_that_trains_on_and_decides_spares_the_second_training(searc
 
 def test_a_failed_probe_leaves_the_time_planned(search):
     run = search(
-        2, lambda job: Outcome("error") if isinstance(job, ProbeJob) else modelled(job, 9e10), time="10m"
+        2, lambda job: Outcome("error") if isinstance(job, ProbeJob) else scoring_alike(job, 9e10), time="10m"
     )
     assert run.history.plan.max_flops and 450 < run.history.elapsed_s < 600

@@ -16,11 +16,9 @@ LONG = {"time": "1h", "epochs": 4000, "max_flops": 500_000}
 
 def test_the_best_go_on_from_their_weights_and_the_others_end_early(search):
     def pretend(job):
-        assert (
-            not getattr(job, "start_from", None)
-            or Path(getattr(job, "start_from", None)).read_text() == job.architecture
-        )
-        started.append(bool(getattr(job, "start_from", None)))
+        if job.purpose == "search" and job.start_from:
+            assert Path(job.start_from).read_text() == job.architecture
+            started.append(True)
         return modelled(job)
 
     started = []
