@@ -60,7 +60,9 @@ def draw_reliability(predictions: Predictions) -> Figure:
     )
     used = np.flatnonzero(images)
     accuracy = hits[used] / images[used]
-    bounds = [*map(facts.wilson_interval, accuracy.tolist(), images[used].tolist(), strict=True)]
+    bounds = [
+        facts.wilson_interval(share, int(count)) for share, count in zip(accuracy, images[used], strict=True)
+    ]
     low, high = np.array(bounds).T
     figure = style.new_figure(_SIDE + 0.5, _SIDE)
     axes, below = figure.subplots(2, sharex=True, height_ratios=(4, 1))
