@@ -3,6 +3,7 @@
 It needs JAX's CUDA plugin and ptxas (the `offline` extra), but no driver.
 """
 
+import os
 import re
 from dataclasses import dataclass, field
 from functools import cache, cached_property
@@ -16,6 +17,9 @@ from jax.experimental import topologies
 from hpcnas.cluster.devices import GPU_MEMORY
 from hpcnas.training.backend import GPU_OPTIONS, Backend, for_gpu
 from hpcnas.training.kernel_cache import shared_kernels
+
+# JAX would otherwise refuse to load its plugin without cuDNN and cuBLAS, which compiling does not call.
+os.environ["JAX_SKIP_CUDA_CONSTRAINTS_CHECK"] = "1"
 
 
 class Card(NamedTuple):

@@ -28,7 +28,7 @@ _SAMPLES_OF_RESNETS = 0.4  # of the samples of plain stages
 _SAMPLES_OF_OTHER_FAMILIES = 0.25  # of all samples
 _FAMILY_SIZE = 0.6  # of the limit on FLOPs: measured, their FLOPs take longer than those of plain stages
 _ROOM_TO_WIDEN = 5  # the usual limit is at least this many times the narrowest network
-_FILLED = 0.6  # a starting network with less than this share of the largest one's FLOPs is tried later
+_FILLED = 0.6  # under a limit on parameters, a starting network with less of the largest's FLOPs comes later
 _FORMS_TRIED = 16  # of a user's block, in looking for one that fits a starting network
 
 
@@ -74,7 +74,7 @@ class DefaultSpace(Space):
     def starting_networks(self) -> list[Architecture]:
         """Widens each starting design to the limits. The other families come right after the first."""
         widest = [network for design in STARTING_DESIGNS if (network := self.widest(design))]
-        most = max((self._cost(network).flops for network in widest), default=0)
+        most = max((self._cost(network).flops for network in widest if self.limits.params), default=0)
         found = sorted(widest, key=lambda network: self._cost(network).flops < _FILLED * most)
         return list(dict.fromkeys([*found[:1], *self.other_families(), *found[1:]]))
 

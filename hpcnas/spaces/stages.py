@@ -72,6 +72,7 @@ STARTING_DESIGNS: tuple[Design | ResNetDesign, ...] = (
     ResNetDesign(),
     ResNetDesign((1, 2, 1), 1.6),
     Design((2, 3), 1.6, _DROPOUT),
+    Design((1, 2), 1.8, _DROPOUT),
     Design((2, 2), 1.4, _GAP),
     Design((2, 2, 2), 1.5, _GAP),
     Design((2, 3, 3), 1.25, _GAP),

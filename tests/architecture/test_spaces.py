@@ -85,6 +85,12 @@ def test_networks_start_at_the_first_chosen_resolution():
     assert {str(network.layers[0]) for network in space.starting_networks()} == {"resize(96,72)"}
 
 
+@pytest.mark.parametrize("flops", [6e4, 1e6, 2e7, 2.7e8, 2e9])
+def test_the_first_starting_network_is_a_plain_one_under_any_limit(flops):
+    first = DefaultSpace(Task((8, 8, 1), 3), Limits(flops=flops)).starting_networks()[0]
+    assert first.layers[0].word == "convbn" and (flops < 1e6 or first.layers[-1].word == "gap")
+
+
 def test_metabuilder_has_the_actions_of_table_1():
     space = SPACES["metabuilder"](CIFAR)
     counts = Counter(layer.word for layer in space.vocabulary)

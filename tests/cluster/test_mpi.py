@@ -25,9 +25,9 @@ def test_the_main_job_trains_saves_and_reports(stripes, tmp_path):
     assert len({row["architecture"] for row in trials}) == 4 and all(
         int(row["flops"]) <= 60_000 for row in trials
     )
-    winner, *others = summary
+    winner, *others = (row for row in summary if row["role"] != "ensemble")
     assert winner["role"] == "winner" and float(winner["test_accuracy"]) > 0.9
-    assert [(row["role"], row["test_accuracy"]) for row in others] == [("finalist", "")] * len(others)
+    assert [row["role"] for row in others] == ["finalist"]
     card, weights = (
         json.loads((out / "best/model.json").read_text()),
         load_file(out / "best/weights.safetensors"),
