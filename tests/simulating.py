@@ -19,7 +19,7 @@ def modelled(job, rate=1e9):
     hurry_s = job.deadline_s if isinstance(job, FullJob) else None
     seconds = min(job.steps * job.recipe.folds * step_s, hurry_s or 1e99, job.max_train_s or 1e99)
     if getattr(job, "paced_s", None):
-        seconds = min(seconds, job.steps * job.paced_s)
+        seconds = min(seconds, max(job.steps * job.paced_s, job.least_steps * step_s))
     if isinstance(job, CandidateJob) and job.deadline_s is not None and seconds > job.deadline_s:
         return Outcome("out_of_time", train_s=min(1.0, job.deadline_s))
     return outcome_of(replace(job, steps=max(1, round(seconds / step_s))), seconds)

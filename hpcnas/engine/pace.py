@@ -30,8 +30,8 @@ class Pace:
             return job
         if job.architecture not in self._networks:
             return replace(job, paced_s=self._step_s * self._policy.pace_slack)
-        most = self._policy.most_rival_steps
-        return replace(job, steps=round(job.steps * most), paced_s=self._step_s / most)
+        most, least = self._policy.most_rival_steps, self._policy.least_steps
+        return replace(job, steps=round(job.steps * most), paced_s=self._step_s / most, least_steps=least)
 
 
 def are_alike(workers: Iterable[Ready]) -> bool:

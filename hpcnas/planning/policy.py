@@ -59,7 +59,7 @@ class Policy:
     families_share: float = 0.25  # of the time, at most; a guess
     second_rung_share: float = 0.42  # of the time, by which a rival must have proved its lead; a guess
     most_rival_steps: float = 2.5  # times the first network's, in equal seconds; measured on the quickest
-    rival_lead: float = 1.15  # in odds; tuned: at 40 steps, losers had up to 1.14 and winners 1.22 up
+    rival_lead: float = 1.08  # in odds; tuned: a family that ends far ahead had only 1.12 after 29 steps
     brief_share: float = 0.1  # of the final training's steps; a shorter one favours what learns soonest
     brief_steps: int = 300  # measured: fewer do not rank close relatives, however short the final training
     # After such a training, a network needs this many times the first one's odds of being right.

@@ -275,7 +275,8 @@ class _Work:
         job = self.job
         if not (isinstance(job, CandidateJob) and job.paced_s and len(self.step_times) > _CALLS_FOR_PACE):
             return 1
-        return max(median(self.step_times) * job.recipe.batch / self.recipe.batch / job.paced_s, 1)
+        slowness = median(self.step_times) * job.recipe.batch / self.recipe.batch / job.paced_s
+        return max(min(slowness, job.steps / job.least_steps), 1)
 
     def _glance(self, val: np.ndarray) -> tuple[float | None, float]:
         """Returns the accuracy on a sample, and the seconds to score all validation and test images."""

@@ -94,11 +94,9 @@ def test_rivals_get_the_seconds_of_the_first_network_and_the_finalist_trains_on(
     jobs = []
     run = search(1, lambda job: jobs.append(job) or folding_scores(0.3, 0.3)(job), **BRIEF)
     first, *rivals = run.history.first_rung()[: run.history.plan.families]
-    equal = pytest.approx(first.train_s, rel=0.02)
-    assert {(rival.train_s == equal, rival.steps == 2.5 * first.steps) for rival in rivals} == {
-        (True, False),
-        (False, True),  # the quickest stop at a limit
-    }
+    assert all(first.steps <= rival.steps <= 2.5 * first.steps for rival in rivals)
+    assert all(rival.train_s <= 1.02 * first.train_s or rival.steps == first.steps for rival in rivals)
+    assert max(rival.steps for rival in rivals) > 2 * first.steps
     (final,) = (job for job in jobs if job.purpose == "final")
     assert final.start_from and final.steps_before >= first.steps
 
