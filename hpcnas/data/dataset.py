@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from hpcnas.data import checks, duplicates, groups, origins, scaling, splits, store, training_record
+from hpcnas.data import checks, duplicates, groups, origins, scale_fitting, splits, store, training_record
 from hpcnas.data.contents import SPLITS
 from hpcnas.data.options import DataOptions
 from hpcnas.data.preprocessing import Preprocessing
@@ -118,7 +118,7 @@ def open_dataset(folder: str | Path, options: DataOptions = DataOptions()) -> Da
     for array in (labels, together, seen, leaks.val, leaks.test, *chosen):
         array.flags.writeable = False
 
-    fitted = scaling.fit(images, records, train, about.preprocessing)
+    fitted = scale_fitting.fit(images, records, train, about.preprocessing)
 
     fingerprint = hashlib.sha256(json.dumps([images.shape, about.class_names, len(train), len(val)]).encode())
     for array in (records["hash"], labels, together, *chosen):

@@ -9,8 +9,6 @@ from PIL import Image
 from hpcnas.data import arrays, values
 from hpcnas.errors import InputError
 
-_LUMA = np.array([0.299, 0.587, 0.114])  # ITU-R 601, as in Pillow
-
 
 class UnreadableImage(InputError):
     """One file is missing, damaged or of no use to the network. A data set can do without it."""
@@ -108,7 +106,9 @@ def _grey(colours: np.ndarray, no_data: float | None) -> np.ndarray:
         return np.asarray(Image.fromarray(colours).convert("L"))[..., None]
     floats = values.as_floats(colours, no_data)
     green = floats[..., 1:2]
-    return green + ((floats - green) @ _LUMA.astype(floats.dtype))[..., None]  # exact where all are equal
+    return (
+        green + ((floats - green) @ values.LUMA.astype(floats.dtype))[..., None]
+    )  # exact where all are equal
 
 
 def turn_upright(pixels: np.ndarray, orientation: int | None) -> np.ndarray:

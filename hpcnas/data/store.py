@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from hpcnas.data import duplicates, labels, limits, origins, scaling, values
+from hpcnas.data import duplicates, labels, limits, origins, scale_fitting, values
 from hpcnas.data.contents import SPLITS, Contents
 from hpcnas.data.options import DataOptions
 from hpcnas.data.preprocessing import Preprocessing
@@ -141,7 +141,7 @@ def _check_scales(images: np.ndarray, records: np.ndarray, preprocessing: Prepro
     train, *others = (np.flatnonzero(records["split"] == number) for number in range(len(SPLITS)))
     if not len(train) or len(train) == len(records):
         return
-    expected = scaling.fit(images, records, train, preprocessing).preprocessing.training_range
+    expected = scale_fitting.fit(images, records, train, preprocessing).preprocessing.training_range
     for split, indices in zip(SPLITS[1:], others, strict=True):
         sample = indices[:: 1 + len(indices) // 64]
         found = [expected.mismatches(images[index][None]) for index in sample] if expected else []

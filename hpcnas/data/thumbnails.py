@@ -10,7 +10,7 @@ from functools import cache
 
 import numpy as np
 
-from hpcnas.data import arrays
+from hpcnas.data import arrays, values
 
 SIDE = 16
 UNIT = 2000  # a signature's length: short enough that float32 holds every squared distance exactly
@@ -19,7 +19,6 @@ FEWEST_VALUES = 32  # smaller images resemble each other by chance
 
 _FREQUENCIES = 46  # and up to two more, to complete their pairs
 _CHUNK_VALUES = 2**17
-_LUMA = (0.299, 0.587, 0.114)  # JPEG keeps this mixture of red, green and blue much better than any other
 _MOST_DEEP_CHANNELS = 8
 _MOST_SAMPLED_PIXELS = 1024
 
@@ -110,8 +109,8 @@ def _grey(images: np.ndarray) -> np.ndarray:
     channels = images.shape[3]
     if channels == 1:
         return images[..., 0].astype(float)
-    # Equal weights would turn one-hot channels into a blank image.
-    weights = np.array(_LUMA) if channels == 3 else np.linspace(1, 2, channels)
+    # JPEG keeps luma better than any other mixture. Equal weights would make one-hot channels a blank image.
+    weights = values.LUMA if channels == 3 else np.linspace(1, 2, channels)
     return (images.reshape(-1, channels).astype(float) @ weights).reshape(images.shape[:3])
 
 

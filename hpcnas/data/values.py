@@ -15,6 +15,7 @@ _FEW = 0.02  # the share of an image's pixels that may be outliers
 _MARGIN = 3  # how far new images may lie outside the training range, in widths of that range
 _DIMMER = 1.5  # an image is suspect only if the dimmest training image is this much brighter
 
+LUMA = np.array([0.299, 0.587, 0.114])  # the weights of red, green and blue in grey: ITU-R 601, as in JPEG
 STORED_TYPES = ("uint8", "float32", "float64")
 
 

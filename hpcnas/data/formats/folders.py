@@ -6,8 +6,9 @@ from pathlib import Path
 from hpcnas.data.contents import Contents, Part, counted, examples
 from hpcnas.data.files import is_run_folder, list_folder
 from hpcnas.data.formats import cells, class_folders, columns, found_tables, masks, table
+from hpcnas.data.formats.ambiguous import NoClassFolders
 from hpcnas.data.formats.cells import Cells
-from hpcnas.data.formats.class_folders import ClassFolders, NoClassFolders
+from hpcnas.data.formats.class_folders import ClassFolders
 from hpcnas.data.formats.locating import Locator
 from hpcnas.errors import InputError
 
