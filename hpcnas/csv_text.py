@@ -22,9 +22,9 @@ def to_csv(rows: Iterable[Mapping[str, Any]], columns: Sequence[str], header: bo
 
 
 def to_wide_csv(rows: Iterable[tuple[Sequence[Any], Any]], columns: Sequence[str] = ()) -> bytes:
-    """Does the same for rows that are a few cells and then a NumPy array of probabilities.
+    """Returns as CSV, like `to_csv`, rows that are a few cells and then an array of probabilities.
 
-    These keep seven digits however small they are, since a logarithm of them may be wanted.
+    The probabilities keep seven digits however small they are, since a logarithm of them may be wanted.
     """
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
@@ -42,7 +42,7 @@ def printable(text: str) -> str:
 
 
 def name_on_disk(text: str) -> str:
-    """Undoes `printable`."""
+    """Turns the bytes that `printable` spelled out back into a file's name."""
     return re.sub(r"\\x([89a-f][0-9a-f])", lambda match: os.fsdecode(bytes.fromhex(match[1])), text)
 
 
@@ -52,6 +52,7 @@ def without_apostrophe(cell: str) -> str:
 
 
 def _cell(value: Any) -> Any:
+    """Rounds a float, and puts an apostrophe before text that looks like a formula."""
     if isinstance(value, float):
         return round(value, 6)
     return f"'{value}" if isinstance(value, str) and _FORMULA.match(value) else value

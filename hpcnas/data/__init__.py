@@ -1,4 +1,12 @@
-"""Labelled images: read once into a cache, then split and served from there."""
+"""Reads labelled images once into a cache, then splits them and serves them from there.
+
+`sources.prepare` takes these steps:
+
+1. `formats` lists the images with their labels, splits and groups.
+2. `survey` chooses one size and type, `decode` converts the images, and `store` writes them to the `cache`.
+3. `duplicates` finds the images that are copies of each other.
+4. `dataset` opens the cache entry, draws the `splits`, and runs `scale_fitting` and the `checks` for leaks.
+"""
 
 from hpcnas.data.dataset import Dataset, open_dataset
 from hpcnas.data.files import find_images

@@ -13,6 +13,7 @@ _CHUNK_VALUES = 2**21
 
 
 def as_array(values: ArrayLike, what: str) -> np.ndarray:
+    """Returns the values as an array. If they are ragged, the error calls them `what`."""
     try:
         return np.asarray(values)
     except ValueError as error:

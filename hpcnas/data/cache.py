@@ -1,4 +1,4 @@
-"""A folder of entries, each made once. An entry either is complete or does not exist."""
+"""Keeps a cache of folders, each made once. An entry either is complete or does not exist."""
 
 import hashlib
 import os
@@ -12,6 +12,7 @@ from hpcnas.locking import locked
 
 
 def root() -> Path:
+    """Returns the cache's folder: $HPCNAS_CACHE, or else the platform's usual place."""
     if chosen := os.environ.get("HPCNAS_CACHE"):
         return Path(chosen).expanduser().resolve()
     from platformdirs import user_cache_path
@@ -20,7 +21,7 @@ def root() -> Path:
 
 
 def stamps(files: Iterable[str | Path]) -> Iterator[bytes]:
-    """A key that changes whenever one of the files does, without reading any."""
+    """Yields a key that changes whenever one of the files does, without reading any."""
     for file in files:
         try:
             stat = os.stat(file)  # noqa: PTH116 (twice as fast as through Path)
@@ -32,7 +33,7 @@ def stamps(files: Iterable[str | Path]) -> Iterator[bytes]:
 
 
 def entry(name: str, key: Iterable[bytes], fill: Callable[[Path], None]) -> Path:
-    """The folder for a key, which `fill` makes if no process has yet."""
+    """Returns the folder for a key, after calling `fill` to write its files if no process has yet."""
     digest = hashlib.sha256()
     for piece in key:
         digest.update(piece)

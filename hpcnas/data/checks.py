@@ -17,6 +17,8 @@ _TITLES = ("training", "validation", "test")
 
 
 class Leaks(NamedTuple):
+    """Holds the indices of the held-out images that leak, and notes that count them."""
+
     val: np.ndarray
     test: np.ndarray
     notes: list[str]

@@ -1,4 +1,4 @@
-"""What every format is read into, before any image is decoded or resized."""
+"""Defines what every format is read into, before any image is decoded or resized."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -27,7 +27,7 @@ SPLIT_NAMES = {
 
 @dataclass(frozen=True)
 class Part:
-    """Images of one split: an array in any layout, or file names. Data with no splits is all `train`."""
+    """Holds images of one split, as an array in any layout or paths. Data with no splits is all `train`."""
 
     split: str
     images: np.ndarray | list[str]
@@ -37,6 +37,8 @@ class Part:
 
 @dataclass(frozen=True)
 class Contents:
+    """Holds all that a format's reader found, with notes for the user."""
+
     parts: list[Part]
     class_names: tuple[str, ...] = ()
     """Names for the labels 0, 1, 2..., where the source has them."""

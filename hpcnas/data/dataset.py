@@ -1,4 +1,4 @@
-"""A decoded data set with its splits."""
+"""Opens a decoded data set, and draws its splits."""
 
 import hashlib
 import json
@@ -18,6 +18,8 @@ from hpcnas.errors import InputError
 
 @dataclass(frozen=True, eq=False)
 class Dataset:
+    """Holds the decoded images with their labels, splits and scale."""
+
     folder: Path
     options: DataOptions
     name: str

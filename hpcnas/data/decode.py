@@ -22,6 +22,8 @@ _PREVIEW_FROM = 256  # files
 
 
 class Decoded(NamedTuple):
+    """Says how the images were converted, and which of them could not be."""
+
     preprocessing: Preprocessing
     notes: list[str]
     unreadable: dict[int, str]
@@ -105,6 +107,7 @@ def _survey(files: list[str]) -> Survey:
 def _noting_facts[T](
     found: Iterable[tuple[T, Facts | None]], files: list[str], surveyed: Survey
 ) -> Iterator[T]:
+    """Yields the images, and adds the facts of each to the survey."""
     for (image, facts), file in zip(found, files, strict=True):
         if facts:
             surveyed.add(facts, file)
@@ -114,6 +117,7 @@ def _noting_facts[T](
 def _write(
     images: Iterator[np.ndarray | UnreadableImage], count: int, preprocessing: Preprocessing, output: BinaryIO
 ) -> dict[int, str]:
+    """Replaces the output by the readable images, and returns the reason for each of the others."""
     output.seek(0)
     output.truncate()
     _check_room(output, count, preprocessing)
@@ -135,6 +139,7 @@ def _check_room(output: BinaryIO, count: int, preprocessing: Preprocessing) -> N
 
 
 def _inspect(files: list[str]) -> Iterator[Facts | UnreadableImage]:
+    """Yields each file's facts, or the reason why it is unreadable."""
     colour = False  # one colour image settles it, and saves decoding the rest
     for path in files:
         try:
@@ -159,6 +164,7 @@ def _read(
 def _read_and_inspect(
     preprocessing: Preprocessing, files: list[str]
 ) -> Iterator[tuple[np.ndarray | UnreadableImage, Facts | None]]:
+    """Yields each file's pixels together with its facts, from one decoding."""
     colour = False
     for path in files:
         facts, image = None, None

@@ -25,7 +25,7 @@ Tree = dict[tuple[str, ...], list[str]]
 
 
 class Listing(NamedTuple):
-    """The files under a folder."""
+    """Holds the files under a folder, with the images apart from the rest."""
 
     top: Path
     images: Tree
@@ -37,6 +37,7 @@ class Listing(NamedTuple):
 
 
 def is_image(name: str) -> bool:
+    """Tells whether a name has the suffix of an image file."""
     return name.lower().endswith(IMAGE_SUFFIXES)
 
 
@@ -80,7 +81,7 @@ def walk(top: Path) -> Iterator[str]:
 
     They are strings, which take a fraction of the time and memory of `Path` when there are a million.
     """
-    for files in _runs_of_files(str(top), (), frozenset()):
+    for files in _lists_of_files(str(top), (), frozenset()):
         yield from files
 
 
@@ -90,9 +91,10 @@ def is_run_folder(folder: Path) -> bool:
     return about.keys() >= {"format", "command", "settings"} and about["command"] in ("search", "train")
 
 
-def _runs_of_files(
+def _lists_of_files(
     folder: str, parents: tuple[os.stat_result, ...], ours: frozenset[str]
 ) -> Iterator[list[str]]:
+    """Yields the files in lists, which is quicker than one by one. `ours` are those that hpcnas wrote."""
     identity = os.stat(folder)  # noqa: PTH116 (there can be as many folders as images)
     if any(os.path.samestat(identity, parent) for parent in parents):  # a link back up the tree
         return
@@ -111,7 +113,7 @@ def _runs_of_files(
             continue
         if entry.is_dir():
             yield files
-            yield from _runs_of_files(entry.path, (*parents, identity), ours)
+            yield from _lists_of_files(entry.path, (*parents, identity), ours)
             files = []
         else:
             files.append(entry.path)

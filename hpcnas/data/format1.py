@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageOps
 
 from hpcnas.data import arrays, image_files, survey
 from hpcnas.data.options import DataOptions
@@ -22,6 +22,8 @@ _MODES = {1: "L", 2: "LA", 3: "RGB", 4: "RGBA"}
 
 
 class _Extent(NamedTuple):
+    """Holds the lowest and highest value of deep pixels, and the white of their type."""
+
     low: float
     high: float
     white: float
@@ -32,6 +34,8 @@ _Found = tuple[survey.Facts, _Extent | None]
 
 @dataclass(frozen=True)
 class Format1Preprocessing(Preprocessing):
+    """Converts images as the models of format 1 expect them."""
+
     format: ClassVar[int] = 1
 
     value_range: tuple[float, float] | None = None
@@ -48,7 +52,7 @@ class Format1Preprocessing(Preprocessing):
 
     def read_file(self, path: str | Path) -> np.ndarray:
         with image_files.open_file(path) as file:
-            image = file.load_upright(self.shape[:2])
+            image = _load_upright(file, self.shape[:2])
             if not _is_deep(image):
                 return self._fit(_in_channels(image, self.channels))
             deep = np.asarray(image)
@@ -87,7 +91,7 @@ def inspect_files(files: list[str]) -> Iterator[_Found | None]:
                 facts = survey.Facts(*image_files.upright_size(image), 1)
                 extent = _measure(np.asarray(image)) if _is_deep(image) else None
                 if not extent and image.mode not in ("1", "L", "LA"):
-                    colours = _in_channels(file.load_upright((128, 128)), 3)
+                    colours = _in_channels(_load_upright(file, (128, 128)), 3)
                     facts = facts._replace(colour=Picture(colours).has_colour())
             yield facts, extent
         except UnreadableImage:
@@ -95,12 +99,14 @@ def inspect_files(files: list[str]) -> Iterator[_Found | None]:
 
 
 def plan_files(found: list[_Found | None], options: DataOptions) -> tuple[Preprocessing, list[str]]:
+    """Returns the preprocessing for what `inspect_files` found, and notes on what it changes."""
     if not (readable := [entry for entry in found if entry]):
         raise InputError(f"None of the {len(found):,} images is readable.")
     return _plan(readable, 3 if any(facts.colour for facts, _ in readable) else 1, options)
 
 
 def plan_arrays(stacks: list[np.ndarray], options: DataOptions) -> tuple[Preprocessing, list[str]]:
+    """Returns the preprocessing for the arrays of all splits, and notes on what it changes."""
     views = [_channels_last(stack) for stack in stacks]
     channels = survey.common_channels(stacks, views)
     return _plan(
@@ -156,6 +162,12 @@ def _channels_last(images: np.ndarray) -> np.ndarray:
     return arrays.channels_last(
         images, "first" if first != middle and (middle == last or first < last) else "last"
     )
+
+
+def _load_upright(file: image_files.ImageFile, size: tuple[int, int]) -> Image.Image:
+    image = file.load(size)
+    ImageOps.exif_transpose(image, in_place=True)
+    return image
 
 
 def _is_deep(image: Image.Image) -> bool:

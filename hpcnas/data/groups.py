@@ -1,4 +1,4 @@
-"""Groups of images that belong together. A group's number is the index of its first image."""
+"""Builds and merges groups of images that belong together. A group's number is its first image's index."""
 
 import numpy as np
 

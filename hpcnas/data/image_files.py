@@ -1,5 +1,6 @@
 """Opens an image file of any supported type, and decodes it with the library that keeps its values."""
 
+import struct
 import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -7,7 +8,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 import numpy as np
-from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, UnidentifiedImageError
 from PIL.ImageFile import ImageFile as PillowFile
 
 from hpcnas.data import limits, parallel
@@ -67,12 +68,14 @@ class ImageFile:
         if self._has_deep_samples():
             return self._decode_deep(image)
         full_size, animated = upright_size(image), is_animated(image)
-        self.load_upright(size)
+        orientation = _orientation(self.load(size))
         if image.mode.startswith(("I", "F")):
-            return Picture(np.asarray(image)[..., None], unread_pages=animated)
+            return Picture(turn_upright(np.asarray(image)[..., None], orientation), unread_pages=animated)
         alpha = image.has_transparency_data
         mode = ("L" if image.mode in ("1", "L", "LA") else "RGB") + "A" * alpha
-        pixels = np.atleast_3d(np.asarray(image if image.mode == mode else image.convert(mode)))
+        stored = np.atleast_3d(np.asarray(image if image.mode == mode else image.convert(mode)))
+        # Pillow's exif_transpose also writes the EXIF block anew, which fails on some cameras' tags.
+        pixels = turn_upright(stored, orientation)
         return Picture(pixels, alpha, unread_pages=animated, full_size=full_size if self._is_jpeg() else None)
 
     def pillow(self) -> PillowFile:
@@ -84,12 +87,12 @@ class ImageFile:
             self._check_pixels(self._image.height * self._image.width)
         return self._image
 
-    def load_upright(self, size: tuple[int, int]) -> Image.Image:
-        """Decodes the file with Pillow, and turns it as its EXIF block says."""
+    def load(self, size: tuple[int, int]) -> Image.Image:
+        """Decodes the file with Pillow, without applying the orientation in its EXIF block."""
         image, side = self.pillow(), 2 * max(size)
         image.draft(None, (side, side))  # lets a large JPEG decode at down to an eighth of its size
         self.reserve(image.height, image.width, 1 if image.mode == "L" else 4)
-        ImageOps.exif_transpose(image, in_place=True)
+        image.load()
         return image
 
     def _check_pixels(self, pixels: int) -> None:
@@ -115,9 +118,8 @@ class ImageFile:
     def _formats(self) -> tuple[str, ...]:
         """Returns the formats that Pillow may try. HEIC needs a plugin."""
         if self._start[4:8] != b"ftyp":
-            return (
-                (*_FORMATS, "TGA") if str(self.path).lower().endswith(".tga") else _FORMATS
-            )  # it has no signature
+            is_tga = str(self.path).lower().endswith(".tga")  # which has no signature
+            return (*_FORMATS, "TGA") if is_tga else _FORMATS
         if b"avif" in self._start[8:32] or b"avis" in self._start[8:32]:
             return ("AVIF",)
         try:
@@ -141,7 +143,7 @@ class ImageFile:
     def _decode_deep(self, image: PillowFile) -> Picture:
         self.reserve(image.height, image.width, 2 * len(image.getbands()))
         if image.format != "PPM":
-            orientation = image.getexif().get(ExifTags.Base.Orientation) if "exif" in image.info else 1
+            orientation = _orientation(image) if "exif" in image.info else 1
             return self._decode_with("png" if image.format == "PNG" else "jpeg2k", orientation)
         codec, _, offset, _ = image.tile[0]
         self.file.seek(offset)
@@ -186,9 +188,18 @@ def open_file(path: str | Path) -> Iterator[ImageFile]:
 
 def upright_size(image: Image.Image) -> tuple[int, int]:
     """Returns the height and width that an undecoded image will have once it is turned upright."""
-    sideways = "exif" in image.info and image.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
+    sideways = "exif" in image.info and _orientation(image) in (5, 6, 7, 8)
     return (image.width, image.height) if sideways else (image.height, image.width)
 
 
+def _orientation(image: Image.Image) -> int | None:
+    """Returns the EXIF orientation. A damaged EXIF block has none, and leaves the pixels readable."""
+    try:
+        return image.getexif().get(ExifTags.Base.Orientation)
+    except SyntaxError, ValueError, struct.error:
+        return None
+
+
 def is_animated(image: Image.Image) -> bool:
+    """Tells whether a file has several frames."""
     return image.format != "MPO" and getattr(image, "is_animated", False)  # a phone's JPEG holds a preview

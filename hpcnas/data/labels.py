@@ -109,7 +109,7 @@ def number_groups(parts: list[Part]) -> np.ndarray:
 
 
 def _are_measurements(counts: Counter[str]) -> bool:
-    """A few values that many images share are classes even if they are fractions, such as grade 0.5."""
+    """Tells measurements from classes. A few common values are classes even if fractions, like grade 0.5."""
     numbers = [match for label in counts if (match := _NUMBER.fullmatch(label))]
     if len(numbers) < max(_FEW_CLASSES, 0.9 * len(counts)):
         return False

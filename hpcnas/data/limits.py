@@ -1,4 +1,4 @@
-"""Sizes past which input is refused at once, before it can fill the memory or the disk."""
+"""Refuses input that is too large at once, before it can fill the memory or the disk."""
 
 import shutil
 from pathlib import Path
@@ -20,11 +20,13 @@ class OverLimit(InputError):
 
 
 def check(amount: int, limit: int, what: str, cure: str) -> None:
+    """Refuses an amount over a limit, with a message that ends in `cure`, the advice on what to do."""
     if amount > limit:
         raise OverLimit(f"{what}: {amount:,} is over the limit of {limit:,}. {cure}")
 
 
 def check_unpacked(size: int, source: object) -> None:
+    """Refuses data that would unpack to more bytes than a data set may have."""
     check(size, DECODED_BYTES, f"Unpacked bytes of {source}", "Use fewer or smaller images.")
 
 

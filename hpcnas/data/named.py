@@ -1,4 +1,4 @@
-"""The data sets that are known by name, and their download."""
+"""Lists the data sets that are known by name, and downloads them."""
 
 import logging
 import sys
@@ -14,14 +14,16 @@ _TORONTO = "https://www.cs.toronto.edu/~kriz/"
 
 @dataclass(frozen=True)
 class Named:
+    """Describes a public data set, and where to get it."""
+
     shape: tuple[int, int, int]
     classes: int
     files: dict[str, str]
     """The published SHA-256 of each file."""
     mirrors: tuple[str, ...] = ()
-    """Tried in order."""
+    """The addresses to download from, in the order in which they are tried."""
     class_names: tuple[str, ...] = ()
-    """For files that hold none."""
+    """The names of the classes, if the files hold none."""
 
 
 NAMED = {
@@ -76,7 +78,7 @@ NAMED = {
 
 
 def fetch(name: str) -> Path:
-    """The data set's one file, or the folder of its several, downloaded if need be."""
+    """Returns the data set's file, or its folder if it has several, after downloading what is missing."""
     files = NAMED[name].files
     if name == "sample":
         folder = Path(__file__).parent / "sample"

@@ -21,7 +21,7 @@ _CHUNK_ROWS = 2**13
 
 
 class Spacing(NamedTuple):
-    """How far each signature lies from its neighbours, in the most crowded of its leaves."""
+    """Says how far each signature lies from its neighbours, in the most crowded of its leaves."""
 
     nearby: np.ndarray
     """The distance within which it has a few neighbours."""
@@ -40,6 +40,8 @@ class Spacing(NamedTuple):
 
 
 class Pairs(NamedTuple):
+    """Holds pairs of images, as the indices `one[i]` and `other[i]`."""
+
     one: np.ndarray
     other: np.ndarray
     distance: np.ndarray

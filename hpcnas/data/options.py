@@ -1,4 +1,4 @@
-"""What the user may choose about a data set."""
+"""Defines what the user may choose about a data set."""
 
 import math
 from dataclasses import dataclass
@@ -12,6 +12,8 @@ BACKBONE_PIXELS = 224 * 224  # on which most pretrained networks were trained
 
 @dataclass(frozen=True)
 class DataOptions:
+    """Says how a data set is decoded and split."""
+
     image_size: tuple[int, int] | None = None
     """Height and width that every image is resized to. Default: their own, shrunk if large."""
     val_size: int | None = None

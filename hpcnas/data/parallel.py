@@ -56,6 +56,7 @@ def _results[T](work: Callable[[list[str]], Iterable[T]], batch: list[str]) -> l
 
 
 def _start(parent: int, large_images: AbstractContextManager) -> None:
+    """Prepares a process of the pool, which then ends as soon as its parent does."""
     global _large_images
     _large_images = large_images
 

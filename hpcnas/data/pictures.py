@@ -16,6 +16,8 @@ class UnreadableImage(InputError):
 
 @dataclass
 class Picture:
+    """Holds the pixels of one file or array, with what its header says about them."""
+
     pixels: np.ndarray
     """[height, width, bands], upright, with the file's own values and type."""
     alpha: bool = False
@@ -106,9 +108,8 @@ def _grey(colours: np.ndarray, no_data: float | None) -> np.ndarray:
         return np.asarray(Image.fromarray(colours).convert("L"))[..., None]
     floats = values.as_floats(colours, no_data)
     green = floats[..., 1:2]
-    return (
-        green + ((floats - green) @ values.LUMA.astype(floats.dtype))[..., None]
-    )  # exact where all are equal
+    # Measuring from green keeps the value exact where all three are equal.
+    return green + ((floats - green) @ values.LUMA.astype(floats.dtype))[..., None]
 
 
 def turn_upright(pixels: np.ndarray, orientation: int | None) -> np.ndarray:
@@ -119,9 +120,9 @@ def turn_upright(pixels: np.ndarray, orientation: int | None) -> np.ndarray:
 
 
 class OpenFile(Protocol):
-    """What the decoder of one format is handed."""
+    """Gives the decoder of one format the file, and a way to apply the limits on memory."""
 
     file: BinaryIO
 
     def reserve(self, height: int, width: int, bytes_a_pixel: int) -> None:
-        """Must be called before so many pixels are decoded."""
+        """Applies the limits. A decoder must call it before it decodes so many pixels."""

@@ -20,7 +20,7 @@ _CURE = "Scale it as they were scaled."
 
 @dataclass(frozen=True)
 class Preprocessing:
-    """It is saved with every model, so the meaning of a field must never change."""
+    """Converts images to a network's input. Every model saves it, so no field may change its meaning."""
 
     format: ClassVar[int] = 2
 
@@ -44,6 +44,7 @@ class Preprocessing:
         return self.height, self.width, self.channels
 
     def to_json(self) -> dict[str, Any]:
+        """Returns the fields as a model's card saves them."""
         return asdict(self)
 
     @staticmethod

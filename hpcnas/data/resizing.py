@@ -11,7 +11,7 @@ _COMMON_FILLERS = (-99999, -32768, -32767, -9999)
 
 
 class Target(NamedTuple):
-    """The size and type that images are brought to, and whether they are padded to keep their proportions."""
+    """Gives the size and type to bring images to, and whether padding keeps their proportions."""
 
     height: int
     width: int

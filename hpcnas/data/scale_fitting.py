@@ -22,6 +22,8 @@ Interval = tuple[float, float]
 
 
 class _Channel(NamedTuple):
+    """Holds the scale that was fitted to one channel."""
+
     mean: float
     std: float
     tails: Tails
@@ -32,6 +34,8 @@ class _Channel(NamedTuple):
 
 
 class Fitted(NamedTuple):
+    """Holds the scale, the preprocessing with the training images' range added, and notes for the user."""
+
     preprocessing: Preprocessing
     scaling: Scaling
     notes: tuple[str, ...]

@@ -1,4 +1,4 @@
-"""From what the user gives (a name, a path or arrays) to a data set."""
+"""Makes a data set of what the user gives: a name, a path or arrays."""
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 from hpcnas.data import arrays, cache, formats, named, store
 from hpcnas.data.contents import Contents, Part
 from hpcnas.data.dataset import Dataset, open_dataset
-from hpcnas.data.labels import label_texts, number_groups
+from hpcnas.data.labels import group_texts, label_texts
 from hpcnas.data.named import NAMED
 from hpcnas.data.options import DataOptions
 from hpcnas.errors import InputError
@@ -21,7 +21,7 @@ _DEFAULTS = DataOptions()
 
 
 def prepare(source: str | Path, options: DataOptions = _DEFAULTS) -> Dataset:
-    """The data set with this name or at this path, fetched and decoded only if the cache lacks it."""
+    """Returns the data set with this name or path, which is fetched and decoded unless it is cached."""
     name = _name(source)
     if name is None:
         return open_dataset(_decoded_path(source, options), options)
@@ -33,7 +33,7 @@ def prepare(source: str | Path, options: DataOptions = _DEFAULTS) -> Dataset:
 
 
 def peek(source: str | Path, options: DataOptions = _DEFAULTS) -> tuple[tuple[int, int, int], int]:
-    """The images' shape and the number of classes. Never downloads, but decodes a path not seen before."""
+    """Returns the images' shape and the number of classes. It never downloads, but may decode a path."""
     if name := _name(source):
         height, width, channels = NAMED[name].shape
         height, width = options.image_size or (height, width)
@@ -51,7 +51,7 @@ def from_arrays(
     groups: ArrayLike | None = None,
     options: DataOptions = _DEFAULTS,
 ) -> Dataset:
-    """A data set from memory. `test` and `val` are (images, labels); `groups` goes with `images`."""
+    """Makes a data set of arrays. `test` and `val` are (images, labels), and `groups` goes with `images`."""
     parts = [_part("train", images, labels, groups)]
     for split, pair in (("val", val), ("test", test)):
         if pair is not None:
@@ -70,8 +70,8 @@ def read_contents(source: str | Path, scratch: Path) -> Contents:
 
 
 def _name(source: str | Path) -> str | None:
-    """The standard data set that is meant, if any. Path("./mnist") forgets its "./", so it must not exist."""
-    if isinstance(source, Path) and source.exists():
+    """Returns the name of the standard data set that is meant, if any."""
+    if isinstance(source, Path) and source.exists():  # Path("./mnist") forgets its "./"
         return None
     name = str(source).lower().replace("cifar-", "cifar").replace("_", "-")
     return name if name in NAMED else None
@@ -96,12 +96,13 @@ def _path(source: str | Path) -> Path:
 
 
 def _decoded(name: str, key: Iterable[bytes], read: Callable[[Path], Contents], options: DataOptions) -> Path:
+    """Returns the cache entry for a key, after decoding what `read` finds if the entry is new."""
+
     def fill(folder: Path) -> None:
         with TemporaryDirectory(dir=folder, ignore_cleanup_errors=True) as scratch:
             store.write(folder, name, read(Path(scratch)), options)
 
-    decoding: tuple = store.VERSION, options.format, options.image_size, options.channel_axis
-    decoding += ("for backbones",) * options.for_backbones
+    decoding = store.VERSION, options.format, options.image_size, options.channel_axis, options.for_backbones
     return cache.entry(name, chain([repr(decoding).encode()], key), fill)
 
 
@@ -112,8 +113,10 @@ def _part(split: str, images: ArrayLike, labels: ArrayLike, groups: ArrayLike | 
 
 
 def _key_of(parts: list[Part]) -> Iterator[bytes]:
-    yield number_groups(parts).tobytes()
+    """Yields the cache's key for arrays, which is their whole content."""
     for part in parts:
         images = arrays.as_array(part.images, "images")
-        yield repr((part.split, images.shape, images.dtype.str, label_texts(part))).encode()
+        yield repr(
+            (part.split, images.shape, images.dtype.str, label_texts(part), group_texts(part))
+        ).encode()
         yield from (chunk.tobytes() for chunk in arrays.chunks(images))

@@ -26,7 +26,7 @@ def neighbourhood_sum(images: Any) -> Any:
 
 
 def sample(train: np.ndarray, labels: np.ndarray, image_values: int) -> np.ndarray:
-    """Chooses the training images to judge specks on. Classes take turns, so that a rare one is heard."""
+    """Chooses the training images to judge specks on. Each class gives as many, so that rare ones count."""
     shuffled = np.random.RandomState(0).permutation(train)
     by_class = shuffled[np.argsort(labels[shuffled], kind="stable")]
     turns = np.arange(len(by_class)) - np.searchsorted(labels[by_class], labels[by_class])

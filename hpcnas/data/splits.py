@@ -20,6 +20,8 @@ FEWEST_UNSEEN = 10  # a score on fewer images than this, which a saved model has
 
 
 class Splits(NamedTuple):
+    """Holds the indices of the images in each split."""
+
     train: np.ndarray
     val: np.ndarray
     test: np.ndarray
@@ -123,7 +125,7 @@ def _check_unseen(what: str, unseen: int, needed: int) -> None:
 
 @dataclass(frozen=True)
 class _Groups:
-    """The groups of some images, numbered in random order. An image without a group is one by itself.
+    """Holds the groups of some images, numbered at random. An image without a group is one by itself.
 
     Without `by_size`, the methods disregard how large a group is, as runs of format 1 need them to.
     """
@@ -135,6 +137,7 @@ class _Groups:
 
     @classmethod
     def shuffled(cls, labels: np.ndarray, groups: np.ndarray, seed: int) -> _Groups:
+        """Numbers the images' groups in an order that depends only on the seed."""
         number = (np.bincount(groups) > 0).cumsum()
         # Unlike default_rng, RandomState gives the same numbers in every version of NumPy.
         group = np.random.RandomState(seed).permutation(number[-1])[number[groups] - 1]

@@ -1,4 +1,4 @@
-"""The files of a decoded data set. They hold nothing that depends on how it is split.
+"""Writes and reads the files of a decoded data set. They hold nothing that depends on how it is split.
 
 images.raw      all the images [N, H, W, C], in the preprocessing's type, with no header
 records.npy     a record for each image: see `_record_type`
@@ -21,13 +21,15 @@ from hpcnas.data.options import DataOptions
 from hpcnas.data.preprocessing import Preprocessing
 from hpcnas.errors import InputError
 
-VERSION = 5  # part of the cache key: raise it when the files or the decoding change
+VERSION = 6  # part of the cache key: raise it when the files or the decoding change
 UNREADABLE = "unreadable.txt"
 _IMAGES = "images.raw"
 
 
 @dataclass(frozen=True)
 class About:
+    """Describes a cache entry. `unreadable` counts the images that were left out."""
+
     name: str
     class_names: tuple[str, ...]
     preprocessing: Preprocessing
@@ -35,7 +37,7 @@ class About:
     unreadable: int
 
 
-def read_about(folder: Path) -> About:
+def _read_about(folder: Path) -> About:
     raw = json.loads((folder / "about.json").read_bytes())
     preprocessing = read_preprocessing(raw["preprocessing"])
     return About(
@@ -46,7 +48,7 @@ def read_about(folder: Path) -> About:
 def read(folder: Path) -> tuple[About, np.ndarray, np.ndarray]:
     """Returns the description, the records and the memory-mapped images."""
     try:
-        about = read_about(folder)
+        about = _read_about(folder)
         records = np.load(folder / "records.npy")
         shape = (len(records), *about.preprocessing.shape)
         return about, records, np.memmap(folder / _IMAGES, about.preprocessing.dtype, "r", shape=shape)

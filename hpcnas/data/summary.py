@@ -1,4 +1,4 @@
-"""The text that the `data` command prints."""
+"""Writes the text that the `data` command prints."""
 
 import numpy as np
 
@@ -11,6 +11,7 @@ _MOST_LINES = 30
 
 
 def summarise(dataset: Dataset) -> str:
+    """Describes a data set: its size, the images of each class and split, the notes and the scale."""
     height, width, channels = dataset.shape
     colour = {1: "grey", 3: "colour"}.get(channels, f"{channels} channels")
     depth = "" if dataset.images.dtype == np.uint8 else f" in {dataset.images.dtype}"

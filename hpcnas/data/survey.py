@@ -51,19 +51,23 @@ class Survey:
         self.examples.setdefault(facts, name)
 
     def tally[Key: Hashable](self, key: Callable[[Facts], Key]) -> Counter[Key]:
+        """Counts the images by a function of their facts."""
         tally: Counter[Key] = Counter()
         for facts, count in self.counts.items():
             tally[key(facts)] += count
         return tally
 
     def share(self, holds: Callable[[Facts], bool]) -> float:
+        """Returns the fraction of the images for which a condition holds."""
         return self.tally(holds)[True] / self.counts.total()
 
     def quantile(self, key: Callable[[Facts], float], share: float) -> float:
+        """Returns a quantile, over the images, of a function of their facts."""
         tally = self.tally(key)
         return float(np.quantile([*tally], share, weights=[*tally.values()], method="inverted_cdf"))
 
     def where(self, holds: Callable[[Facts], bool]) -> Survey:
+        """Returns the survey of the images for which a condition holds."""
         part = Survey()
         for facts in filter(holds, self.counts):
             part.add(facts, self.examples[facts], self.counts[facts])
@@ -82,6 +86,7 @@ def inspect(file: ImageFile, look_for_colour: bool) -> Facts:
 
 
 def facts_of(picture: Picture, look_for_colour: bool) -> Facts:
+    """Returns the facts of a decoded file."""
     height, width = picture.full_size or picture.pixels.shape[:2]
     facts = Facts(
         height,

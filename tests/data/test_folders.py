@@ -5,9 +5,10 @@ import loky
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
-from PIL import Image, ImageOps
+from PIL import Image
 
 from hpcnas.data import DataOptions, Preprocessing, find_images, limits, peek, prepare, summarise
+from hpcnas.data.image_files import ImageFile
 from hpcnas.errors import InputError, Stopped
 
 
@@ -157,11 +158,11 @@ def test_a_small_file_with_a_huge_image_is_refused(tmp_path, class_folders, save
 
 def test_a_signal_while_decoding_blames_no_image(tmp_path, class_folders, monkeypatch):
     def signalled(*_, **__):
-        monkeypatch.setattr("PIL.ImageOps.exif_transpose", transpose)
+        monkeypatch.setattr(ImageFile, "load", load)
         raise Stopped("pretended")
 
-    images, transpose = class_folders(tmp_path), ImageOps.exif_transpose
-    monkeypatch.setattr("PIL.ImageOps.exif_transpose", signalled)
+    images, load = class_folders(tmp_path), ImageFile.load
+    monkeypatch.setattr(ImageFile, "load", signalled)
     with pytest.raises(Stopped):
         prepare(tmp_path)
     assert_array_equal(prepare(tmp_path).images, images)

@@ -1,5 +1,6 @@
 """Files as instruments and programs save them must give the values that they hold."""
 
+import struct
 import sys
 import tracemalloc
 
@@ -87,6 +88,32 @@ def test_orientations_are_those_of_pillow(orientation, noise):
     image = Image.fromarray(noise(4, 6, 3))
     image.getexif()[274] = orientation
     assert_array_equal(pictures.turn_upright(np.asarray(image), orientation), ImageOps.exif_transpose(image))
+
+
+def exif_block(*entries):
+    """Packs tags of one value each, given as the tag's number, its type and four bytes."""
+    packed = b"".join(struct.pack("<HHI4s", tag, kind, 1, value) for tag, kind, value in entries)
+    return b"Exif\0\0II*\0\x08\0\0\0" + struct.pack("<H", len(entries)) + packed + bytes(4)
+
+
+@pytest.mark.parametrize("suffix", ["png", "webp", "jpg"])
+@pytest.mark.parametrize(
+    ("exif", "turns"),
+    [(exif_block((274, 3, b"\x06"), (282, 2, b"a")), -1), (b"Exif\0\0" + b"damaged " * 3, 0)],
+    ids=["text for a resolution", "damaged"],
+)
+def test_a_faulty_exif_block_loses_no_image(tmp_path, save, noise, suffix, exif, turns):
+    path = save(tmp_path / f"a.{suffix}", noise(8, 12, 3), exif=exif)
+    with Image.open(path) as stored:
+        upright = np.rot90(np.asarray(stored), turns)
+    assert_array_equal(Preprocessing(*upright.shape).read_file(path), upright)
+
+
+@pytest.mark.parametrize("mode", ["P", "1", "CMYK"])
+def test_a_sideways_tiff_that_pillow_reads_is_turned_once(tmp_path, save, noise, mode):
+    image = Image.fromarray(noise(8, 12, 3)).convert(mode)
+    path = save(tmp_path / "a.tif", image, tiffinfo={274: 6})
+    assert_array_equal(Preprocessing(12, 8, 3).read_file(path), np.rot90(image.convert("RGB"), -1))
 
 
 @pytest.mark.parametrize("write", [png, tiff(photometric="rgb", extrasamples=["unassalpha"])])

@@ -183,6 +183,36 @@ UNDERSTOOD = {
         ["train/{a,b}.png", "test/{c,d}.png", f"meta.csv:{AB}c.png,cat\nd.png,dog"],
         TESTED,
     ),
+    "labels.csv for split folders": (
+        ["train/{a,b}.png", "test/{c,d}.png", f"labels.csv:{AB}c.png,cat\nd.png,dog"],
+        TESTED,
+    ),
+    "labels.csv for class folders in splits": (
+        ["train/{x/a,y/b}.png", "test/{x/c,y/d}.png", f"labels.csv:{AB}c.png,cat\nd.png,dog"],
+        TESTED,
+    ),
+    "labels.csv for a class called test": (["control/a.png", "test/b.png", f"labels.csv:{AB}"], CATS),
+    "labels.csv for folds": (
+        [
+            "fold0/train/{a,b}.png",
+            "fold0/val/c.png",
+            "fold1/train/d.png",
+            f"labels.csv:{AB}c.png,cat\nd.png,dog",
+        ],
+        TWICE,
+    ),
+    "tables whose names run together": (
+        ["{a,b,c,d}.png", f"trainlabels.csv:{AB}", "testlabels.csv:c.png,cat\nd.png,dog"],
+        TESTED,
+    ),
+    "tables of splits beside class folders": (
+        ["cat/{a,c}.png", "dog/{b,d}.png", f"train.csv:{AB}", "test.csv:c.png,cat\nd.png,dog"],
+        TESTED,
+    ),
+    "tables of folds beside class folders": (
+        ["cat/a.png", "dog/b.png", *(f"{name}.csv:{AB}" for name in ("train_1", "test_2"))],
+        CATS,
+    ),
     "a table in each class": (
         ["{00,01}", "00/t.csv:id,ClassId\n1,0", "01/t.csv:id,ClassId\n1,1"],
         "train:{00,01}",
@@ -294,6 +324,13 @@ REFUSED = {
         "meta.csv has the labels, name their column 'label'",
     ),
     "two tables": (["{a,b}.png", f"old.csv:{AB}", f"new.csv:{AB}"], "Both .*new.csv and .*old.csv"),
+    **{
+        f"{other} beside {first}": (
+            ["{a,b,c}.png", f"{first}:{AB}", f"{other}:c.png,cat"],
+            f"which split .*{other} labels",
+        )
+        for first, other in (("train.csv", "extra.csv"), ("data.csv", "held_out_labels.csv"))
+    },
     "tables of folds": (
         ["fold{0,1}/{train,val}/{a,b}.png", *(f"{f}/t.csv:{AB}" for f in expand("fold{0,1}/{train,val}"))],
         "several folds",
@@ -354,13 +391,30 @@ def test_what_is_left_out_is_counted(make):
     )
 
 
-@pytest.mark.parametrize(("heading", "each", "groups"), [("lesion_id", 2, 6), ("group", 6, 12)])
+@pytest.mark.parametrize(
+    ("heading", "each", "groups"), [("lesion_id", 2, 6), ("Patient No.", 2, 6), ("group", 6, 12)]
+)
 def test_a_table_beside_class_folders_gives_groups_unless_they_are_the_classes(make, heading, each, groups):
     rows = "".join(f"{index}.png,{index // each}\n" for index in range(12))
     top = make("cat/{0,1,2,3,4,5}.png", "dog/{6,7,8,9,10,11}.png", f"meta.csv:image,{heading}\n{rows}")
     data = prepare(top)
     assert len(set(data.groups.tolist())) == groups
     assert not set(data.groups[data.train]) & set(data.groups[data.test])
+
+
+def test_the_arms_of_a_study_do_not_hide_its_patients(make):
+    rows = "".join(f"{index}.png,{index // 6},{index // 2}\n" for index in range(12))
+    top = make("cat/{0,1,2,3,4,5}.png", "dog/{6,7,8,9,10,11}.png", f"meta.csv:image,group,patient\n{rows}")
+    assert prepare(top).groups.tolist() == [index // 2 * 2 for index in range(12)]
+
+
+@pytest.mark.parametrize(
+    "table", [[], ["t.csv:file,split\nwell/Patient4/a.png,test\nwell/Patient4/b.png,test"]]
+)
+def test_the_folders_of_patients_inside_a_class_are_groups(make, table):
+    data = prepare(make("ill/patient_{1,2,3}/day_{1,2}", "well/Patient{4,5,6}/{a,b}.png", *table))
+    sides = {(row["group"], row["split"]) for row in data.split_rows()}
+    assert sorted(group[-1] for group, _ in sides) == list("123456")
 
 
 @pytest.mark.parametrize(
@@ -510,6 +564,13 @@ def test_labels_that_are_not_classes_are_refused(classes_of, labels, message):
 )
 def test_unusual_classes_with_few_images_are_kept(classes_of, classes):
     assert sorted(classes_of(classes * 3)) == sorted(classes)
+
+
+def test_renamed_groups_are_not_taken_from_the_cache(noise):
+    images = noise(6, 4, 4)
+    for names in ("abcdef", "uvwxyz"):
+        data = from_arrays(images, [0, 1] * 3, groups=list(names))
+        assert "".join(row["group"] for row in data.split_rows()) == names
 
 
 def test_a_nan_among_groups_is_no_group(noise):

@@ -15,6 +15,8 @@ from hpcnas.errors import InputError
 
 
 class Format(Protocol):
+    """Lists the functions that a format's module must have."""
+
     def matches(self, path: Path) -> bool:
         """Tells whether a file or folder has this format, judging by names."""
 
@@ -30,17 +32,20 @@ FORMATS: tuple[Format, ...] = (npz, table, idx, cifar, folders)
 
 
 def files(path: Path, as_format_1: bool = False) -> Sequence[str | Path]:
+    """Lists every file that the data at a path depends on."""
     with _format_of(path, as_format_1) as reader:
         return reader.files(path)
 
 
 def read(path: Path, scratch: Path, as_format_1: bool = False) -> Contents:
+    """Returns the images and labels at a path."""
     with _format_of(path, as_format_1) as reader:
         return reader.read(path, scratch)
 
 
 @contextmanager
 def _format_of(path: Path, as_format_1: bool) -> Iterator[Format]:
+    """Yields the path's reader, and turns its errors on a damaged file into an InputError."""
     try:
         reader = next((reader for reader in FORMATS if reader.matches(path)), None)
         if reader is None:

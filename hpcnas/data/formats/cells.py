@@ -24,6 +24,8 @@ Line = tuple[int, list[str]]  # a row's cells, after the number of its first lin
 
 @dataclass(frozen=True)
 class Cells:
+    """Holds a table's headings and rows, as text."""
+
     path: Path
     headings: list[str]
     lines: list[Line]
@@ -33,9 +35,11 @@ class Cells:
     """Why the rest of the file could not be read."""
 
     def column(self, index: int) -> list[str]:
+        """Returns a column's cells, which are empty where a row is too short."""
         return [cells[index] if index < len(cells) else "" for _, cells in self.lines]
 
     def refuse_if_flawed(self) -> None:
+        """Refuses a table that could not be read to its end."""
         if not self.is_utf8:
             raise InputError(f"{self.path} is not UTF-8 text. Save it as 'CSV UTF-8'.")
         if self.flaw:
@@ -43,7 +47,7 @@ class Cells:
 
 
 def read(path: Path, only_start: bool = False) -> Cells:
-    """Reads as much as it can, since a table that merely lies among the images may hold anything."""
+    """Reads a table up to its first flaw, since one that merely lies among the images may hold anything."""
     if not only_start:
         limits.check(
             path.stat().st_size, limits.FILE_BYTES, f"Bytes in {path}", "List file names, not pixels."
@@ -81,7 +85,7 @@ def _csv_lines(path: Path, text: list[str], delimiter: str, start: int) -> Itera
 
 
 def _json_lines(path: Path, text: list[str]) -> tuple[list[str], Iterator[Line]]:
-    """The keys of the first line are the headings."""
+    """Returns the headings, which are the keys of the first line, and the rows of a JSON Lines file."""
 
     def record(number: int, line: str) -> dict[str, object]:
         try:

@@ -1,4 +1,4 @@
-"""The CIFAR-10 and CIFAR-100 archives, and the unpacked folders of their binary versions."""
+"""Reads the CIFAR-10 and CIFAR-100 archives, and the unpacked folders of their binary versions."""
 
 import hashlib
 import pickle
@@ -72,7 +72,7 @@ def _is_published(path: Path) -> bool:
 
 
 def _members(path: Path) -> Iterator[tuple[str, bytes]]:
-    """Names and contents. An archive is read in memory, so it has no say in where anything is written."""
+    """Yields each file's name and bytes. An archive is read in memory, so none of its paths is written to."""
     cure = "That is not CIFAR."
     if path.is_dir():
         for file in files(path):

@@ -13,6 +13,8 @@ from hpcnas.data.formats.names import UNLABELLED
 
 
 class ClassFolders(NamedTuple):
+    """Holds the images as their folders label them, and notes for the user."""
+
     parts: list[Part]
     folders: list[Path]
     """The class folders."""
@@ -32,13 +34,18 @@ def read(top: Path, tree: Tree) -> ClassFolders:
     reader = _Reader(top)
     reader.read(root)
 
-    parts, unlabelled, nested = [], {}, []
+    parts, unlabelled, nested, subjects = [], {}, [], []
     for path, folder in folders.items():
         if folder.label is None:
             unlabelled[path] = tree[path]
             continue
-        parts.append(Part(folder.split or "train", tree[path], [folder.label] * len(tree[path])))
-        if not (folder.name == folder.label or names.is_container(folder.name) or folder in reader.splits):
+        count, below = len(tree[path]), path[path.index(folder.label) + 1 :]
+        subject = next(filter(names.is_subject, below), None)
+        groups = [subject] * count if subject else None
+        parts.append(Part(folder.split or "train", tree[path], [folder.label] * count, groups))
+        if subject:
+            subjects.append(subject)
+        elif not (folder.name == folder.label or names.is_container(folder.name) or folder in reader.splits):
             nested.append("/".join(path))
     ambiguous.refuse_numbered_shards(top, parts)
     unlabelled_names = sorted({name for path in unlabelled for name in path[-1:] if names.split_word(name)})
@@ -46,6 +53,7 @@ def read(top: Path, tree: Tree) -> ClassFolders:
         *counted("Folders taken for unlabelled images (rename any that is a class)", unlabelled_names),
         *counted("Folders that are read as parts of one data set, not as classes", reader.merged),
         *counted("Folders that count as part of the class above them", nested),
+        *counted("Folders that are groups, whose images stay in one split", sorted(set(subjects))),
     ]
     return ClassFolders(parts, [folder.path for folder in reader.classes], unlabelled, notes)
 
@@ -62,6 +70,7 @@ class _Reader:
         self._splits_with_folds: set[str | None] = set()
 
     def read(self, root: Folder) -> None:
+        """Labels the folders under the root, and refuses a tree with fewer than two classes."""
         self._visit(root, None)
         self._drop_test_folders_inside_a_split()
         found = {folder.name for folder in self.classes}
@@ -97,7 +106,7 @@ class _Reader:
     def _visit_splits(
         self, folder: Folder, inside: list[Folder], named: dict[str, str], outer: str | None
     ) -> bool:
-        """Reads train/CLASS and its fellows, if they are here. A train/ of images alone is the vehicle."""
+        """Reads train/CLASS and the other splits, and tells whether it did. A flat train/ is a class."""
         mentioned = {child.name: names.split_word(child.name) or "" for child in inside}
         if all(mentioned.values()) and len(set(mentioned.values())) > 1:
             named = mentioned
@@ -170,6 +179,7 @@ class _Reader:
             self._split_inside_classes(folder, inside)
 
     def _visit_parts(self, folder: Folder, inside: list[Folder], parts: list[str], split: str | None) -> None:
+        """Reads folds or shards as one data set, provided that they hold the same class folders."""
         ambiguous.refuse_cross_validation(folder)
         if names.is_fold(parts[0]):
             self._splits_with_folds.add(split)
@@ -192,7 +202,7 @@ class _Reader:
             self._visit(child, split, in_part=True)
 
     def _split_inside_classes(self, folder: Folder, classes: list[Folder]) -> None:
-        """Reads CLASS/train and CLASS/test."""
+        """Reads splits that lie inside the classes, as in CLASS/train and CLASS/test."""
         holders = {}
         for holder in classes:
             label = holder.name

@@ -9,7 +9,7 @@ from hpcnas.data.formats import names
 
 @dataclass(eq=False)
 class Folder:
-    """A folder that has images somewhere under it."""
+    """Stands for a folder that has images somewhere under it."""
 
     path: Path
     name: str
@@ -32,6 +32,7 @@ class Folder:
             folder.label, folder.split = label, split
 
     def descendants(self) -> Iterator[Folder]:
+        """Yields every folder under this one."""
         for child in self.children.values():
             yield child
             yield from child.descendants()

@@ -18,21 +18,21 @@ def matches(path: Path) -> bool:
 
 
 def files(path: Path) -> list[str]:
-    survey = _Survey(path)
-    images = [file for found in survey.listing.images.values() for file in found]
-    tables = [str(start.path) for start in survey.tables]
-    if survey.folders and not survey.has_main_table:
+    scan = _Scan(path)
+    images = [file for found in scan.listing.images.values() for file in found]
+    tables = [str(start.path) for start in scan.tables]
+    if scan.folders and not scan.has_main_table:
         return images + tables
     # Rows may name files outside the folder, and files that are yet to arrive.
-    return list(dict.fromkeys([*images, *tables, *_images_of(survey.contents().parts)]))
+    return list(dict.fromkeys([*images, *tables, *_images_of(scan.contents().parts)]))
 
 
 def read(path: Path, scratch: Path) -> Contents:
-    return _Survey(path).contents()
+    return _Scan(path).contents()
 
 
-class _Survey:
-    """The images, masks, class folders and tables that a folder holds."""
+class _Scan:
+    """Finds the images, masks, class folders and tables that a folder holds."""
 
     def __init__(self, top: Path) -> None:
         self.top = top
@@ -65,9 +65,14 @@ class _Survey:
         return not all(file in flat and locator.split_of(file) != "train" for f in found for file in f)
 
     def contents(self) -> Contents:
+        """Takes the labels from labels.csv, else from the class folders, else from the other tables."""
         tables = [cells.read(start.path) for start in self.tables]
         if self.has_main_table:
-            found = table.contents(*table.read_rows(tables[0], Locator(self.top, self.listing)))
+            locator = Locator(self.top, self.listing)
+            rows, notes = table.read_rows(tables[0], locator)
+            if not columns.split_columns(tables[0]):
+                rows, notes = found_tables.split_by_folder(rows, notes, locator, self.folders)
+            found = table.contents(rows, notes)
             why = "labels.csv does not list them"
             if self.folders:
                 moved = map(self.listing.relative, found_tables.disagreements(found.parts, self.folders))
@@ -85,6 +90,7 @@ class _Survey:
         return Contents(found.parts, notes=(*self._left_out(found.parts, why), *found.notes))
 
     def _left_out(self, parts: list[Part], why: str) -> list[str]:
+        """Returns notes on the files that are not used. `why` is the reason for images with no label."""
         by_folder = self.folders and not self.tables
         used = set() if by_folder else {*_images_of(parts), *(str(start.path) for start in self.tables)}
         images = self.folders.unlabelled if self.folders and by_folder else self.tree
@@ -99,6 +105,7 @@ class _Survey:
         return notes
 
     def _refusal(self) -> InputError:
+        """Returns the error for a folder without labels, with a hint at where they may be."""
         if is_run_folder(self.top):
             return InputError(f"{self.top} is a run's folder. Give its data, or the path of its splits.csv.")
         hint = ""

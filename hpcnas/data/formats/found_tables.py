@@ -1,6 +1,7 @@
 """Finds the tables that lie among a folder's images, and decides whether they hold the labels."""
 
 import os
+import re
 from collections.abc import Collection
 from functools import partial
 from pathlib import Path
@@ -62,7 +63,8 @@ def has_labels(found: Cells) -> bool:
 def rows_of_all(tables: list[Cells], listing: Listing) -> tuple[list[Row], list[str]]:
     """Joins tables that each label their own images, such as train.csv and test.csv."""
     paths = [Path(listing.relative(found.path)) for found in tables]
-    splits = [_split_of(path) for path in paths]
+    named = [_named_split(path) for path in paths]
+    splits = [split or "train" for split in named]
     folds = {name for path in paths for name in path.with_suffix("").parts if names.is_fold(name)}
     if len(folds) > 1 and len(set(splits)) > 1:
         raise InputError(
@@ -77,7 +79,7 @@ def rows_of_all(tables: list[Cells], listing: Listing) -> tuple[list[Row], list[
             continue
         more, remarks = table.read_rows(found, locator, split if len(tables) > 1 else "train")
         if len(tables) == 1 and not columns.split_columns(found):
-            more = _split_by_folder(more, locator)
+            more, remarks = split_by_folder(more, remarks, locator)
         for row in more:
             if (first := labelled_by.setdefault(row.file, row.table)) != row.table:
                 raise InputError(
@@ -86,7 +88,32 @@ def rows_of_all(tables: list[Cells], listing: Listing) -> tuple[list[Row], list[
                 )
         rows += more
         notes += [remark for remark in remarks if remark not in notes]
+    for found, path, name in zip(tables, paths, named, strict=True):
+        stray = "train" in named or any(map(names.mentions_held_out, path.parts))
+        if stray and not name and len(tables) > 1 and not columns.split_columns(found):
+            raise InputError(
+                f"Cannot tell which split {found.path} labels, among {examples(paths)}. "
+                "Put train, val or test in its name, or move it out of the folder."
+            )
     return rows, notes
+
+
+def split_by_folder(
+    rows: list[Row], notes: list[str], locator: Locator, folders: ClassFolders | None = None
+) -> tuple[list[Row], list[str]]:
+    """Puts the images under val/ and test/ into those splits, for a table that has no column of splits."""
+    in_classes = {str(file): part.split for part in folders.parts for file in part.images} if folders else {}
+    splits = [in_classes.get(row.file) or locator.split_of(row.file) for row in rows]
+    moved = [row._replace(split=s) if s in SPLITS else row for row, s in zip(rows, splits, strict=True)]
+    held_out = [row for row in moved if row.split != "train"]
+    # A test/ that shares no label with the rest is a class, and each fold's test/ is in another's train/.
+    are_classes = {row.label for row in moved if row.split == "train"}.isdisjoint(r.label for r in held_out)
+    if are_classes or any(map(locator.is_in_a_fold, (row.file for row in held_out))):
+        return rows, notes
+    return moved, [
+        *notes,
+        f"Images that their folders hold out for validation or testing: {len(held_out):,}.",
+    ]
 
 
 def beside_class_folders(
@@ -106,13 +133,16 @@ def beside_class_folders(
     parts, notes = [], []
     described = []
     for found in tables:
-        name, split = listing.relative(found.path), _split_of(Path(listing.relative(found.path)))
+        name = listing.relative(found.path)
+        named = _named_split(Path(name))
+        split = named or "train"
         images = locator.candidates(found.path.parent, table.values(found, columns.file_column(found)))
         images = locator.narrowed(images, [split] * len(images), [""] * len(images))
         in_classes = [folder_of.get(files[0]) if len(files) == 1 else None for files in images]
         if any(in_classes):
             _refuse_other_labels(found, in_classes, listing.top)
-            described.append((found, [files[0] if len(files) == 1 else "" for files in images]))
+            files = [namesakes[0] if len(namesakes) == 1 else "" for namesakes in images]
+            described.append(metadata.Described(found, files, named))
         elif has_labels(found):
             rows, remarks = table.read_rows(found, locator, split if split in SPLITS else "test")
             if split == "train":
@@ -188,21 +218,16 @@ def _cuts_across(folders: list[str | None], column: list[str]) -> bool:
     return 1 < len({cell for _, cell in pairs}) < len(pairs)
 
 
-def _split_by_folder(rows: list[Row], locator: Locator) -> list[Row]:
-    """Puts the images under val/ and test/ into those splits, if there are others to train on."""
-    splits = [locator.split_of(row.file) for row in rows]
-    if "train" not in splits:
-        return rows
-    return [row._replace(split=s) if s in SPLITS else row for row, s in zip(rows, splits, strict=True)]
-
-
 def _stems_named(start: Cells) -> set[str]:
     return {loose_stem(cell) for cell in table.values(start, columns.file_column(start)) if cell}
 
 
-def _split_of(path: Path) -> str:
+def _named_split(path: Path) -> str | None:
     """Returns the split that a table's name says, or else the nearest folder above it."""
-    return next((split for split in map(names.split_word, reversed(path.parts)) if split), "train")
+    spaced = (
+        re.sub(r"(?i)(labels?|list)(?![a-z])", " ", name) for name in reversed(path.parts)
+    )  # testlabels
+    return next(filter(None, map(names.split_word, spaced)), None)
 
 
 def _loosely(label: str) -> str:

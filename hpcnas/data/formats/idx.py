@@ -1,4 +1,4 @@
-"""A folder of IDX files, gzipped or not, as MNIST and its relatives are published."""
+"""Reads a folder of IDX files, gzipped or not, as MNIST and its relatives are published."""
 
 import gzip
 import math

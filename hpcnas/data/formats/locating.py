@@ -41,7 +41,7 @@ class Locator:
     def narrowed(
         self, found: list[list[str]], splits: list[str | None], labels: list[str]
     ) -> list[list[str]]:
-        """Chooses among namesakes by each row's split and label, and prefers an image to its mask."""
+        """Chooses among files of one name by each row's split and label, and prefers an image to its mask."""
         if all(len(images) < 2 for images in found):
             return found
         if any(len(set(map(self.split_of, images))) > 1 for images in found):
@@ -61,6 +61,10 @@ class Locator:
         """Returns the split that the folders above a file name, or train if they name none."""
         return next((split for split in map(names.split_word, self._folders(file)) if split), "train")
 
+    def is_in_a_fold(self, file: str) -> bool:
+        """Tells whether a folder above a file has a name such as fold_1."""
+        return any(map(names.is_fold, self._folders(file)))
+
     def _folders(self, file: str) -> tuple[str, ...]:
         return tuple(file.removeprefix(f"{self.top}{os.sep}").split("/")[:-1])
 
@@ -76,7 +80,7 @@ class Locator:
         return []
 
     def _by_ending(self, name: str) -> list[str]:
-        """images/a.png is found as images/a.png, images/a, a.png and a; failing that, as A.PNG or 0a."""
+        """Finds images/a.png by the names images/a, a.png and a, or failing that by A.PNG or 0a."""
         ending = "/" + name.removeprefix("./")
         namesakes = self._by_stem.get(loose_stem(name), [])
         exact = [file for file in namesakes if _ends_with(clean(file), ending)]

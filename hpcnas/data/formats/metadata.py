@@ -1,37 +1,47 @@
 """Gives the images of class folders the groups and splits that a table among them lists."""
 
 from collections import Counter
+from itertools import chain
+from pathlib import Path
+from typing import NamedTuple
 
 from hpcnas.data.contents import SPLIT_NAMES, SPLITS, Part, labelled_files
 from hpcnas.data.files import Listing
 from hpcnas.data.formats import columns, table
 from hpcnas.data.formats.cells import Cells
-from hpcnas.data.formats.headings import candidates, letters
+from hpcnas.data.formats.headings import letters, ranked
+from hpcnas.data.labels import group_texts
 
 
-def apply(
-    parts: list[Part], tables: list[tuple[Cells, list[str]]], listing: Listing
-) -> tuple[list[Part], list[str]]:
-    """Returns the parts with groups and splits, and notes. Each table comes with the file of each row."""
-    label_of = dict(labelled_files(parts)) if tables else {}
+class Described(NamedTuple):
+    """Holds a table that lists images of the class folders."""
+
+    cells: Cells
+    files: list[str]
+    """The image of each row, or an empty string if it was not found."""
+    split: str | None
+    """The split that the table's path names, as test.csv does."""
+
+
+def apply(parts: list[Part], tables: list[Described], listing: Listing) -> tuple[list[Part], list[str]]:
+    """Returns the parts with the tables' groups and splits, and notes. The folders' own splits are kept."""
+    if not tables:
+        return parts, []
+    label_of = dict(labelled_files(parts))
     has_splits = any(part.split != "train" for part in parts)
-    with_splits = [found for found, _ in tables if len(columns.split_columns(found)) == 1]
+    split_of, split_by = ({}, {}) if has_splits else _splits(tables, label_of)
     group_of: dict[str, str] = {}
-    split_of: dict[str, str] = {}
     notes = []
-    for found, files in tables:
+    for found, files, _ in tables:
         used = []
-        for index in candidates("group", found.headings)[:1]:
+        for index in chain.from_iterable(ranked("group", found.headings)):
             groups = _by_file(files, table.values(found, index), label_of)
             if _must_stay_together(found.headings[index], groups, label_of):
                 group_of |= groups
                 used.append(f"'{found.headings[index]}' is the group")
-        if not has_splits and len(with_splits) == 1 and found is with_splits[0]:
-            (index,) = columns.split_columns(found)
-            splits = _by_file(files, [cell.lower() for cell in found.column(index)], label_of)
-            if all(name in SPLIT_NAMES for name in splits.values()):
-                split_of = {file: SPLIT_NAMES[name] for file, name in splits.items()}
-                used.append(f"'{found.headings[index]}' is the split")
+                break
+        if found.path in split_by:
+            used.append(split_by[found.path])
         name = listing.relative(found.path)
         if used:
             notes.append(f"The folders are the classes. In {name}, {' and '.join(used)}.")
@@ -42,12 +52,36 @@ def apply(
 
     files_of: dict[str, list[str]] = {split: [] for split in SPLITS}
     for part in parts:
-        for file in map(str, part.images):
+        for file, group in zip(map(str, part.images), group_texts(part), strict=True):
             files_of[split_of.get(file, part.split)].append(file)
+            group_of.setdefault(file, group)
     return [
-        Part(split, files, [label_of[file] for file in files], [group_of.get(file, "") for file in files])
+        Part(split, files, [label_of[file] for file in files], [group_of[file] for file in files])
         for split, files in files_of.items()
     ], notes
+
+
+def _splits(tables: list[Described], label_of: dict[str, str]) -> tuple[dict[str, str], dict[Path, str]]:
+    """Returns the split of each listed image, and for each table that tells it, the words for a note.
+
+    The splits are in a column of one table, or else are the tables themselves, as train.csv and test.csv.
+    """
+    with_column = [listed for listed in tables if len(columns.split_columns(listed.cells)) == 1]
+    if len(with_column) == 1:
+        found, files, _ = with_column[0]
+        (index,) = columns.split_columns(found)
+        cells = _by_file(files, [cell.lower() for cell in found.column(index)], label_of)
+        if all(cell in SPLIT_NAMES for cell in cells.values()):
+            split_of = {file: SPLIT_NAMES[cell] for file, cell in cells.items()}
+            return split_of, {found.path: f"'{found.headings[index]}' is the split"}
+
+    named = [(found.path, files, split) for found, files, split in tables if split and split in SPLITS]
+    pairs = {(file, split) for _, files, split in named for file in files if file in label_of}
+    split_of = dict(pairs)
+    # The tables of several folds put one image in two splits.
+    if len(split_of) == len(pairs) and set(split_of.values()) > {"train"}:
+        return split_of, {path: f"the rows are the {split} split" for path, _, split in named}
+    return {}, {}
 
 
 def _by_file(files: list[str], column: list[str], label_of: dict[str, str]) -> dict[str, str]:

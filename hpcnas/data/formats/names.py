@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Collection
 from functools import lru_cache
+from itertools import pairwise
 
 from hpcnas.data.contents import SPLIT_NAMES
 
@@ -23,6 +24,7 @@ _QUALIFIERS = {"public", "private", "hidden", "blind", "final", "stg", "stage", 
 _HELD_OUT_WORDS = {"eval", "evaluation", "holdout", "heldout", "validate", "tests"}
 _FOLD_WORDS = {"fold", "folds", "kfold", "cv", "split", "splits", "crossval"}
 _SHARD_WORDS = {"part", "partition", "shard", "batch", "chunk", "subset", "set", "folder", "archive", "vol"}
+_SUBJECT_WORDS = {"patient", "subject", "participant", "donor", "case", "specimen", "slide", "lesion"}
 _CLASS_WORDS = {"class", "cls", "label", "category", "grade", "digit", "type", "stage", "level"}
 # Folders that hold the same images again, before or after some processing.
 _VERSION_WORDS = {
@@ -81,6 +83,12 @@ def may_be_held_out(name: str) -> bool:
     return "".join(word for word in words(name) if word not in _FILLERS) in _HELD_OUT_WORDS
 
 
+def mentions_held_out(name: str) -> bool:
+    """Tells whether a name, such as holdout_labels.csv, has a word for a split other than training."""
+    found = words(name)
+    return not _HELD_OUT_WORDS.isdisjoint((*found, *map("".join, pairwise(found))))
+
+
 def says_nothing(name: str) -> bool:
     """Tells whether a name is that of a container, fold, shard or split, and so not that of a class."""
     return is_container(name) or is_part(name) or bool(plain_split(name))
@@ -129,6 +137,12 @@ def is_circumstance(name: str) -> bool:
     return is_version(name) or not _CIRCUMSTANCE_WORDS.isdisjoint(words(name))
 
 
+def is_subject(name: str) -> bool:
+    """Tells whether a name, such as patient_07, is that of someone whose images must stay in one split."""
+    return not _SUBJECT_WORDS.isdisjoint(series(name) or ())
+
+
+@lru_cache(4096)
 def is_fold(name: str) -> bool:
     """Tells whether a name is like fold_0, cv3 or split_1."""
     return not _FOLD_WORDS.isdisjoint(series(name) or ())
@@ -144,7 +158,7 @@ def is_part(name: str) -> bool:
 
 
 def parts_among(siblings: Collection[str]) -> list[str]:
-    """Returns the folds or shards. One that has no fellow, such as 12.banana_split, may be a class."""
+    """Returns the folds or shards. A lone one, such as 12.banana_split, may be a class."""
     parts = [name for name in siblings if is_part(name)]
     fellows = Counter(map(series, parts))
     return [name for name in parts if fellows[series(name)] > 1]

@@ -1,4 +1,4 @@
-"""A NumPy archive, with the names of Keras (x_train, y_train) or MedMNIST (train_images, train_labels)."""
+"""Reads a NumPy archive with the names of Keras (x_train, y_train) or of MedMNIST (train_images)."""
 
 import re
 import shutil

@@ -18,6 +18,8 @@ _NOTHING = re.compile(r"nan|<na>|#?n/a|#[a-z/0]+[!?]", re.IGNORECASE)
 
 
 class Row(NamedTuple):
+    """Holds what one row says about an image, and where the row is."""
+
     table: Path
     line: int
     file: str
@@ -99,6 +101,7 @@ def values(table: Cells, index: int) -> list[str]:
 
 
 def _rows(table: Cells, roles: dict[str, int], one_hot: list[int], split: str) -> list[Row]:
+    """Returns the rows with the files as the table writes them, and refuses any that is malformed."""
     count = len(table.lines)
     files = values(table, roles["file"])
     labels = columns.one_hot_labels(table, one_hot) if one_hot else values(table, roles["label"])
@@ -141,6 +144,7 @@ def _labelled(table: Cells, rows: list[Row], one_hot: bool) -> tuple[list[Row], 
 
 
 def _located(table: Path, rows: list[Row], locator: Locator) -> list[Row]:
+    """Replaces each row's file by the image's path, and refuses a name that fits several images."""
     found = locator.candidates(table.parent, [row.file for row in rows])
     if rows and not any(found) and all(row.file.isdecimal() for row in rows):
         raise InputError(
@@ -167,7 +171,7 @@ def _located(table: Path, rows: list[Row], locator: Locator) -> list[Row]:
 
 
 def _plain_number(text: str) -> str:
-    """Spreadsheets and pandas write 3 as 3.0, and NumPy as 3.000e+00."""
+    """Turns 3.0, as spreadsheets and pandas write 3, and NumPy's 3.000e+00 back into 3."""
     if not text[-1:].isdigit():
         return text
     if re.fullmatch(r"-?\d(\.\d+)?[eE]\+0\d", text) and float(text).is_integer():
