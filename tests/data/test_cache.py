@@ -44,7 +44,7 @@ def test_a_change_is_noticed_and_a_move_keeps_the_fingerprint(tmp_path, class_fo
 
 
 def test_processes_at_once_share_one_entry(tmp_path, class_folders, cache):
-    class_folders(tmp_path, each=100)
+    class_folders(tmp_path, each=20)
     processes = [python("print(prepare(sys.argv[1]).fingerprint)", tmp_path) for _ in range(3)]
     outputs = {process.communicate()[0] for process in processes}
     assert outputs == {prepare(tmp_path).fingerprint + "\n"}

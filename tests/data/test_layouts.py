@@ -147,6 +147,17 @@ UNDERSTOOD = {
         ["{a,b}.png", "t.csv:image_id,image_path,class_id,class_name\na,a.png,0,cat\nb,b.png,1,dog"],
         CATS,
     ),
+    **{
+        f"ids beside the column {heading}": (
+            ["{1,2}.png", "masks/{m,n}.png!", f"t.csv:id,{heading},label\n1,{one},cat\n2,{other},dog"],
+            CATS,
+        )
+        for heading, one, other in (
+            ("source", "x.jpg", "y.jpg"),
+            ("mask", "m.png", "n.png"),
+            ("photo", "1.png", "2.png"),
+        )
+    },
     "splits under any heading": (
         ["{a,b}.png", "t.csv:file,label,Usage\na.png,cat,Training\nb.png,dog,Test"],
         "train:cat test:dog",
@@ -274,6 +285,12 @@ REFUSED = {
         "If 'train' is a split, move 'extra'.* If it is a class",
     ),
     "an unknown split in a class": (["{a,b}/{train,test,extra}"], "'extra' beside"),
+    "a holdout in a class": (["{a,b}/{train,holdout}"], "'holdout' beside 'train'"),
+    "only unlabelled images in the classes": (["{a,b}/unlabelled"], "no training images"),
+    "ids that are other images' names": (
+        ["{0,1,2}.png", "t.csv:id,photo,label\n1,0.png,cat\n2,1.png,dog\n3,2.png,cat"],
+        "the file could be in 'id' or 'photo'",
+    ),
     "the vehicle or a split": (["{bus,car,train,test}"], "If these are splits.* If one is a class"),
     "splits in folds": (["fold{0,1}/{train,val}/{cat,dog}"], "Give one fold, such as .*fold0"),
     "splits in folds in classes": (["{cat,dog}/cv{0,1}/{train,val}"], "Give one fold"),

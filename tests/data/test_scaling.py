@@ -1,6 +1,7 @@
 """Seeded property tests: what does not change an image's meaning must not change the network's input."""
 
 import json
+from functools import cache
 
 import jax
 import numpy as np
@@ -40,6 +41,11 @@ def inputs(images, **options):
     return scale(np.asarray(data.images), data.scaling().constants())
 
 
+@cache
+def clean_inputs(kind, offset=0, size=None):
+    return inputs(scenes(kind) + offset, image_size=size)
+
+
 def assert_same_contrast(found, clean, tolerance=0.15):
     slope, offset = np.polyfit(clean.ravel(), found.ravel(), 1)
     assert (slope, offset) == pytest.approx((1, 0), abs=tolerance)
@@ -69,7 +75,7 @@ def test_outliers_leave_the_other_pixels_as_they_were(kind, share, outlier):
     planted = random.random(images.shape) < share
     outliers = random.choice([-1, 1], images.shape) * 10 ** random.uniform(4, 9, images.shape)
     found = inputs(np.where(planted, outliers if outlier == "any" else outlier, images))
-    assert_same_contrast(found[~planted], inputs(images)[~planted])
+    assert_same_contrast(found[~planted], clean_inputs(kind)[~planted])
     assert np.abs(found).max() < 30
 
 
@@ -80,7 +86,7 @@ def test_a_wide_border_of_untagged_no_data_costs_no_contrast(kind, filler, size)
     images = scenes(kind) + 20000
     bordered = images.copy()
     bordered[::2, :7], bordered[1::2, :, :11] = filler, filler
-    found, clean = inputs(bordered, image_size=size), inputs(images, image_size=size)
+    found, clean = inputs(bordered, image_size=size), clean_inputs(kind, 20000, size)
     inside = np.s_[:, 9:, 9:] if size else np.s_[:, 11:, 11:]
     assert_same_contrast(found[inside], clean[inside], 0.25)
     assert found.std() < 3.5

@@ -88,10 +88,12 @@ def refuse_container_among_classes(inside: list[Folder]) -> None:
 
 def refuse_numbered_shards(top: Path, parts: list[Part]) -> None:
     """Refuses 000/ and 001/, which are usually classes, if they were filled in turn to a round number."""
+    if len(parts) < 3:
+        return
     labels = [Path(str(part.images[0])).parent.name for part in parts]
     *full, last = [len(part.images) for part in parts]
     padded = all(label.isdigit() for label in labels) and labels[0].startswith("00")
-    if padded and len(full) > 1 and len(set(full)) == 1 and full[0] % 100 == 0 and last < full[0]:
+    if padded and len(set(full)) == 1 and full[0] % 100 == 0 and last < full[0]:
         raise NoClassFolders(
             f"In {top}, {quoted(labels)} could be classes, or parts of {full[0]:,} images each. If they are "
             "classes, rename them, as in class_1. If they are parts, give a CSV of file names and labels."

@@ -211,8 +211,8 @@ class _Reader:
             ambiguous.refuse_cross_validation(holder)
             named = names.splits_among(holder.children)
             found = set(named.values())
-            if "train" in found and len(found) > 1 and len(named) < len(holder.children):
-                strays = [name for name in holder.children if name not in named]
+            strays = [name for name in holder.children if name not in named]
+            if "train" in found and strays and (len(found) > 1 or any(map(names.may_be_held_out, strays))):
                 raise NoClassFolders(
                     f"Cannot tell the splits in {holder.path}, which has {quoted(strays)} beside "
                     f"{quoted(named)}. Rename them train, val or test, or move them away."

@@ -7,9 +7,11 @@ from typing import NamedTuple
 
 from hpcnas.csv_text import name_on_disk, without_apostrophe
 from hpcnas.data.contents import SPLIT_NAMES, SPLITS, Contents, Part, counted, examples
-from hpcnas.data.formats import cells, columns
+from hpcnas.data.files import is_image
+from hpcnas.data.formats import cells, columns, names
 from hpcnas.data.formats.cells import Cells
-from hpcnas.data.formats.locating import Locator
+from hpcnas.data.formats.headings import letters
+from hpcnas.data.formats.locating import Locator, loose_stem
 from hpcnas.data.labels import refuse_unless_classes
 from hpcnas.errors import InputError
 
@@ -81,6 +83,7 @@ def read_rows(table: Cells, locator: Locator, split: str = "train") -> tuple[lis
         )
     if one_hot:
         roles.pop("label", None)
+    _refuse_rival_file_column(table, roles, locator)
     rows, notes = _labelled(table, _rows(table, roles, one_hot, split), bool(one_hot))
 
     used = ", ".join(f"'{table.headings[index]}' is the {role}" for role, index in roles.items())
@@ -98,6 +101,25 @@ def values(table: Cells, index: int) -> list[str]:
     column = table.column(index)
     plain = {c: "" if _NOTHING.fullmatch(c) else _plain_number(without_apostrophe(c)) for c in set(column)}
     return [plain[cell] for cell in column]
+
+
+def _refuse_rival_file_column(table: Cells, roles: dict[str, int], locator: Locator) -> None:
+    """Refuses to take a mere id for the file if another column names other images that are there."""
+    heading = table.headings[roles["file"]]
+    if letters(heading) not in ("id", "name") or not table.lines:
+        return
+    ids = values(table, roles["file"])
+    for index, (rival, first) in enumerate(zip(table.headings, table.lines[0][1], strict=False)):
+        if index in roles.values() or not is_image(first) or is_image(ids[0]) or names.mentions_masks(rival):
+            continue
+        files = values(table, index)
+        differing = [
+            file for file, own in zip(files, ids, strict=True) if loose_stem(file) != loose_stem(own)
+        ]
+        if 2 * sum(map(bool, locator.candidates(table.path.parent, differing))) > len(differing):
+            raise InputError(
+                f"{table.path}: the file could be in '{heading}' or '{rival}'. Name the right column 'file'."
+            )
 
 
 def _rows(table: Cells, roles: dict[str, int], one_hot: list[int], split: str) -> list[Row]:
