@@ -34,13 +34,13 @@ def read_arguments(words: list[str]) -> tuple[Command, dict[str, Any]]:
 
 
 def _parser(name: str, command: Command) -> argparse.ArgumentParser:
-    others = "\n".join(f"  {other:<10}{each.about}" for other, each in COMMANDS.items())
+    others = "\n".join(f"  {other:<10}{known.about}" for other, known in COMMANDS.items())
     parser = _Parser(
         prog=f"python -m hpcnas {'[search]' if name == 'search' else name}",
         usage=" ".join(
             [
                 "%(prog)s",
-                *(each.get("metavar", "") for word, each in command.own.items() if word[0] != "-"),
+                *(details.get("metavar", "") for word, details in command.own.items() if word[0] != "-"),
                 "[options]",
             ]
         ),
@@ -78,8 +78,8 @@ def _add_setting(parser: argparse.ArgumentParser, name: str) -> None:
     if not field.description:
         parser.add_argument(flag(name), help=argparse.SUPPRESS)
         return
-    literals = [each for part in (field.annotation, *get_args(field.annotation)) for each in get_args(part)]
-    choices = [each for each in literals if isinstance(each, str)]
+    literals = [value for part in (field.annotation, *get_args(field.annotation)) for value in get_args(part)]
+    choices = [value for value in literals if isinstance(value, str)]
     about = f"{field.description}{': ' if choices else ''}{', '.join(choices)}"
     about += f" (default {field.default})" if field.default not in (None, []) else ""
     many: dict[str, Any] = {"nargs": "+", "action": "extend"} if field.default == [] else {}

@@ -16,11 +16,15 @@ Arguments = dict[str, Any]
 
 
 class Launch(NamedTuple):
+    """Says how and when this process was started."""
+
     pool: Pool | None  # the other ranks, under a launcher
     time: float
 
 
 class Command(NamedTuple):
+    """Describes a command: its line of help, its function, its own arguments and its settings."""
+
     about: str
     run: Callable[[Launch, Arguments], None]
     own: dict[str, dict[str, Any]]  # its own arguments, as for argparse's add_argument
@@ -85,15 +89,12 @@ def _report(_: Launch, arguments: Arguments) -> None:
 
 def _predict(_: Launch, arguments: Arguments) -> None:
     from hpcnas.model import load
-    from hpcnas.model.predictions_csv import print_predictions, print_probabilities
+    from hpcnas.model.predictions_csv import print_predictions
 
     import_user_code(arguments)
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # ends quietly under `| head`
     model = load(arguments["folder"])
-    if arguments.get("probabilities"):
-        print_probabilities(model.file_probabilities(arguments["images"]), model.class_names)
-    else:
-        print_predictions(model.predict_files(arguments["images"]))
+    print_predictions(model, arguments["images"], arguments.get("probabilities", False))
 
 
 def _evaluate(_: Launch, arguments: Arguments) -> None:

@@ -16,6 +16,7 @@ _BEFORE_MAIN_S = 0.5  # an allowance for the launcher and the interpreter, which
 
 
 def main() -> int:
+    """Runs the command on rank 0, and a worker on every other rank. Returns the exit status."""
     launched = time.monotonic() - _BEFORE_MAIN_S
     signals.listen()  # before the slow imports, during which Slurm's warning would be fatal
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]

@@ -21,7 +21,7 @@ from hpcnas.runs.model_card import ModelCard
 from hpcnas.runs.ownership import write_unless_users
 
 FILES = ("metrics.csv", "predictions.csv")
-_BATCHES_AT_ONCE = 4
+_FEW_GROUPS = 20
 
 
 @dataclass(frozen=True)
@@ -69,9 +69,11 @@ class Evaluation:
 
 @dataclass(frozen=True)
 class Evaluator:
+    """Runs a model over labelled images, and scores its answers."""
+
     card: ModelCard
     classify: Callable[[np.ndarray], Iterator[np.ndarray]]  # from pixels to batches of probabilities
-    batch: int
+    images_at_once: int
     record: Path | None  # of the images that the model was trained on
 
     def evaluate(self, contents: Contents) -> Evaluation:
@@ -105,6 +107,7 @@ class Evaluator:
             *counted("Classes that the model does not know, whose images are left out", left_out),
             *counted("Classes of the model that are missing here", missing),
             *counted("Unreadable images left out", [*unreadable.values()]),
+            *_few_groups(answers),
             about_training,
         ]
         scores = measure(answers)
@@ -127,7 +130,7 @@ class Evaluator:
                 store.hashes_of(pixels),
                 thumbnails.signatures(pixels, np.arange(len(pixels))),
             )
-            for pixels in map(np.array, batched(readable(), _BATCHES_AT_ONCE * self.batch, strict=False))
+            for pixels in map(np.array, batched(readable(), self.images_at_once, strict=False))
         ]
         return [*map(np.concatenate, zip(*found, strict=True))] or np.empty((3, 0))
 
@@ -145,6 +148,11 @@ class Evaluator:
         if not seen.all():
             note += f" Without them, accuracy is {(answers.answers == answers.labels)[~seen].mean():.2%}."
         return int(seen.sum()), note
+
+
+def _few_groups(answers: Predictions) -> Iterator[str]:
+    if answers.has_groups and 1 < (count := answers.group_count) < _FEW_GROUPS:
+        yield f"The images form only {count} groups, so the intervals may be too narrow."
 
 
 def labelled_images(source: str | Path, scratch: Path, class_names: Sequence[str]) -> Contents:

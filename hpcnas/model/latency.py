@@ -21,12 +21,13 @@ def can_measure() -> bool:
 
 
 def require_extra() -> None:
+    """Raises unless the `onnx` extra is installed."""
     if not can_measure():
         raise InputError("measuring latency needs the 'onnx' extra: pip install onnx onnxruntime")
 
 
 def measure(card: ModelCard, weights: dict[str, np.ndarray]) -> float:
-    """Returns the median seconds for an image. They are the thread's own, so a busy core adds little."""
+    """Returns the median seconds for an image. It counts CPU time, so a busy core adds little."""
     require_extra()
     import onnxruntime
 

@@ -28,9 +28,7 @@ TITLES = {
 }
 
 _CLASSES_FOR_TOP_5 = 10
-# Resampling moves these to one side, so their intervals are moved back by as much.
-_BIASED = ("macro-f1", "calibration-error")
-_NOT_SHARES = ("log-loss", "calibration-error", "mean-confidence")
+_MEANS_OVER_CLASSES = {"balanced-accuracy": "recall", "macro-f1": "f1", "auc": "auc"}
 
 
 class Score(NamedTuple):
@@ -55,37 +53,36 @@ class Score(NamedTuple):
 
 def measure(predictions: Predictions) -> list[Score]:
     """Returns the overall metrics, and then those of each class. Classes with no image are left out."""
+    from hpcnas.model.intervals import independent_counts, interval, interval_of_mean
     from hpcnas.model.resampling import bootstrap
 
     (overall, by_class), (overall_again, by_class_again) = _values(predictions), bootstrap(predictions)
-    labels, scores = predictions.labels, []
-    units = len(labels if predictions.groups is None else np.unique(predictions.groups))
+    counts, scores = independent_counts(predictions), []
     for metric, value in overall.items():
-        interval = _interval(metric, value, overall_again[metric], units) if units > 1 else (None, None)
-        scores.append(Score(metric, None, _defined(value), *interval, len(labels)))
-    images, predicted = (
-        np.bincount(classes, minlength=len(predictions.class_names)).tolist()
-        for classes in (labels, predictions.answers)
-    )
-    for row, label in enumerate(np.unique(labels).tolist()):
-        chances = {"precision": predicted[label], "specificity": len(labels) - images[label]}
+        if part := _MEANS_OVER_CLASSES.get(metric):
+            ends = interval_of_mean(metric, overall_again[metric], by_class[part], counts[part])
+        else:
+            ends = interval(metric, value, overall_again[metric], predictions.group_count)
+        scores.append(Score(metric, None, _defined(value), *ends, len(predictions.labels)))
+    for row, (label, images) in enumerate(
+        zip(*np.unique(predictions.labels, return_counts=True), strict=True)
+    ):
+        name = predictions.class_names[label]
         for metric, values in by_class.items():
-            count = min(chances.get(metric, images[label]), units)
-            interval = _interval(metric, values[row], by_class_again[metric][row], count)
-            known = interval if units > 1 else (None, None)
-            name = predictions.class_names[label]
-            scores.append(Score(metric, name, _defined(values[row]), *known, images[label]))
+            ends = interval(metric, values[row], by_class_again[metric][row], counts[metric][row])
+            scores.append(Score(metric, name, _defined(values[row]), *ends, int(images)))
     return scores
 
 
 def scores_csv(scores: Iterable[Score]) -> bytes:
+    """Returns the content of metrics.csv."""
     return to_csv((score.row() for score in scores), COLUMNS)
 
 
 def read_scores(path: Path) -> list[Score]:
     """Reads what `scores_csv` wrote. It returns none if the file is missing, or no longer has that form."""
     try:
-        with path.open(encoding="utf-8", newline="") as file:
+        with path.open(encoding="utf-8-sig", newline="") as file:
             return [
                 Score(
                     row["metric"],
@@ -139,25 +136,6 @@ def _values(predictions: Predictions) -> tuple[dict[str, float], dict[str, np.nd
         "f1": f1,
         "auc": areas,
     }
-
-
-def _interval(
-    metric: str, value: float, resampled: np.ndarray, count: int
-) -> tuple[float | None, float | None]:
-    """Returns the percentile interval of a value that rests on `count` independent images or groups."""
-    resampled = np.sort(resampled[np.isfinite(resampled)])
-    if math.isnan(value) or not len(resampled):
-        return None, None
-    low, median, high = (
-        float(resampled[round(share * (len(resampled) - 1))]) for share in (0.025, 0.5, 0.975)
-    )
-    if metric in _BIASED:
-        low, high = max(low + value - median, 0), min(high + value - median, 1)
-    if value in (0, 1) and metric not in _NOT_SHARES:
-        # All resamples agree then, so Clopper and Pearson's bound stands in for them.
-        bound = 0.025 ** (1 / count)
-        low, high = (bound, 1) if value else (0, 1 - bound)
-    return float(min(low, value)), float(max(high, value))
 
 
 def _defined(value: float) -> float | None:

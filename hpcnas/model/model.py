@@ -57,6 +57,7 @@ class Model:
 
     @property
     def architecture(self) -> Architecture:
+        """The architecture of a single network. For an ensemble, it raises."""
         if self.card.members:
             raise InputError("this model is an ensemble, and has no one architecture: give the run's best/")
         return self._architectures[0]
@@ -82,7 +83,7 @@ class Model:
         return np.array(self.class_names)[[answer for batch in batches for answer in batch.argmax(1)]]
 
     def predict_files(self, paths: str | Path | Iterable[str | Path]) -> Iterator[Prediction]:
-        """Yields an answer for every file and every image under a folder, with only a batch in memory."""
+        """Yields an answer for every file and every image under a folder, reading them as it goes."""
         return (prediction for prediction, _ in self.file_probabilities(paths))
 
     def file_probabilities(
@@ -116,9 +117,8 @@ class Model:
                     [Part("test", as_array(cast(np.ndarray, data), "images"), labels, groups)]
                 )
             record = self.folder / TRAINED_ON if self.folder else None
-            return Evaluator(self.card, self._runner.probabilities, self._runner.batch, record).evaluate(
-                contents
-            )
+            evaluator = Evaluator(self.card, self._runner.probabilities, self._runner.images_at_once, record)
+            return evaluator.evaluate(contents)
 
     def embed(self, images: ArrayLike) -> np.ndarray:
         """Returns [images, features], which enter the output layer, for images of any size and layout."""
@@ -188,7 +188,7 @@ class Model:
 
         # Unlike in a data set, a file over the limits stops nothing.
         decoded = zip(files, decode_files(files, self.card.preprocessing, excused=InputError), strict=True)
-        while batch := list(islice(decoded, self._runner.batch)):
+        while batch := list(islice(decoded, self._runner.images_at_once)):
             pixels = np.array([image for _, image in batch if isinstance(image, np.ndarray)])
             answers = (row for rows in self._runner.probabilities(pixels) for row in rows)
             for file, image in batch:

@@ -3,6 +3,7 @@
 import csv
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,8 @@ _COLUMNS = ("file", "label", "predicted")
 
 @dataclass(frozen=True)
 class Predictions:
+    """A model's probabilities for some labelled images."""
+
     files: Sequence[str | int]
     """Each image's path, or its row in the array that held it."""
     labels: np.ndarray
@@ -33,9 +36,20 @@ class Predictions:
     def confidences(self) -> np.ndarray:
         return self.probabilities.max(1)
 
+    @cached_property
+    def group_numbers(self) -> np.ndarray:
+        """Each image's group, numbered from 0 without gaps. An independent image is a group of its own."""
+        if self.groups is None:
+            return np.arange(len(self.labels))
+        return np.unique(self.groups, return_inverse=True)[1]
+
+    @property
+    def group_count(self) -> int:
+        return int(self.group_numbers.max()) + 1
+
     @property
     def has_groups(self) -> bool:
-        return self.groups is not None and len(np.unique(self.groups)) < len(self.labels)
+        return self.group_count < len(self.labels)
 
     def rows(self) -> list[dict[str, Any]]:
         """Returns a dictionary for each image, with the columns of the CSV file."""
@@ -44,6 +58,7 @@ class Predictions:
         return [dict(zip(columns, [*texts, *numbers], strict=True)) for texts, numbers in pairs]
 
     def to_csv(self) -> bytes:
+        """Returns the content of predictions.csv."""
         rows = zip(self._texts(), self.probabilities, strict=True)
         return to_wide_csv(rows, [*_COLUMNS, *probability_columns(self.class_names)])
 
@@ -54,6 +69,7 @@ class Predictions:
 
 
 def probability_columns(class_names: Sequence[str]) -> list[str]:
+    """Returns the heading of each class's column of probabilities."""
     return [f"p_{name}" for name in class_names]
 
 
@@ -62,7 +78,7 @@ def read_predictions(path: Path, class_names: Sequence[str]) -> Predictions | No
     numbers = {printable(name): number for number, name in enumerate(class_names)}
     files, labels, probabilities = [], [], []
     try:
-        with path.open(encoding="utf-8", newline="") as file:
+        with path.open(encoding="utf-8-sig", newline="") as file:
             rows = csv.reader(file)
             if next(rows, None) != [*_COLUMNS, *probability_columns([*numbers])]:
                 return None

@@ -24,12 +24,15 @@ Values = dict[str, np.ndarray]  # by metric: [resamples] overall, or [classes, r
 
 
 class Difference(NamedTuple):
+    """The 95% interval of one model's lead over another, and its p-value."""
+
     low: float
     high: float
     p_value: float
 
 
 def confidence_bins(confidences: np.ndarray) -> np.ndarray:
+    """Returns the number of the equally wide bin into which each confidence falls."""
     return np.minimum((confidences * BINS).astype(int), BINS - 1)
 
 
@@ -122,11 +125,10 @@ def _sums(
     resamples: int = RESAMPLES,
 ) -> Sums:
     """Adds the terms up, with a weight drawn for each group. Every call draws the same weights."""
-    groups = np.arange(len(predictions.labels)) if predictions.groups is None else predictions.groups
-    groups = np.unique(groups, return_inverse=True)[1]
     random, parts = np.random.default_rng(0), []
     for done in range(0, resamples, _AT_ONCE):
-        weights = draw(random, groups.max() + 1, min(_AT_ONCE, resamples - done)).astype(np.float32)[groups]
+        weights = draw(random, predictions.group_count, min(_AT_ONCE, resamples - done))
+        weights = weights.astype(np.float32)[predictions.group_numbers]
         parts.append({name: matrix @ weights for name, matrix in terms.items()})
     return {name: np.hstack([part[name] for part in parts], dtype=float) for name in terms}
 

@@ -177,6 +177,7 @@ def test_classes_are_matched_by_name_and_training_images_are_counted(run):
         [row["file"] for row in found.predictions]
     ].tolist()
     assert len(found.predictions) == 67 and "dog (30)" in str(found) and "resampling groups" in str(found)
+    assert "only 3 groups" in str(model.evaluate(new, new_labels, groups=np.arange(90) // 30))
     assert {row["class"] for row in found.metrics} == {None, *NAMES[1:]}
 
     np.savez("test-only.npz", x_test=new[1:3], y_test=[0, 1], class_names=NAMES[1:])

@@ -78,7 +78,7 @@ def test_the_embedding_is_what_enters_the_output_layer(saved):
 
 
 def test_the_manuals_training_step_lowers_the_loss(saved):
-    saved(NETWORK, SHAPE)
+    saved("bn dropout(0.1) gap", SHAPE)
     (code,) = re.findall(
         r"## Build on it in Flax.*?```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.S
     )

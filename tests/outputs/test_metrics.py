@@ -68,7 +68,10 @@ def check_against_predictions(metrics_text, predictions_text):
     expected, rows = recomputed(predictions_text), list(csv.DictReader(io.StringIO(metrics_text)))
     written = {(row["metric"], row["class"]): float(row["value"]) if row["value"] else None for row in rows}
     assert written == pytest.approx(expected, abs=2e-5)
-    assert all(float(row["low"]) <= float(row["value"]) <= float(row["high"]) for row in rows if row["value"])
+    assert all(float(row["low"]) <= float(row["value"]) <= float(row["high"]) for row in rows if row["low"])
+    assert all(
+        row["low"] for row in rows if row["value"] and row["images"] != "1" and row["metric"] != "precision"
+    )
 
 
 @pytest.mark.parametrize(("images", "classes", "spread"), [(300, 2, 2), (200, 4, 12), (40, 25, 2)])
@@ -119,6 +122,26 @@ def test_a_flawless_score_on_few_images_is_not_certain():
     assert (score.value, score.low, score.high) == pytest.approx(
         (1, stats.binomtest(10, 10).proportion_ci().low, 1)
     )
+
+
+def test_a_rare_class_without_errors_leaves_a_mean_over_classes_uncertain():
+    labels = np.arange(1000) < 5
+    answers, bound = labels.copy(), stats.binomtest(5, 5).proportion_ci().low
+    flawless = overall(predictions(np.eye(2)[1 * answers], 1 * labels))
+    assert flawless["balanced-accuracy"].low == pytest.approx((1 + bound) / 2)
+    assert flawless["auc"].low == pytest.approx(bound) and flawless["accuracy"].low > 0.99
+    answers[-50:] = True
+    assert overall(predictions(np.eye(2)[1 * answers], 1 * labels))["balanced-accuracy"].low < 0.75
+
+
+def test_a_class_rests_on_its_own_groups_and_not_on_its_images():
+    groups = np.arange(600) // 20
+    labels = np.digitize(groups, [3, 4])  # three groups, one group, and the rest
+    answers = np.where(np.arange(600) == 60, 2, labels)
+    found = measure(predictions(np.eye(3)[answers], labels, groups))
+    three, one, _ = (score for score in found if score.metric == "recall")
+    assert three.low == pytest.approx(stats.binomtest(3, 3).proportion_ci().low)
+    assert (one.value, one.low) == (0.95, None)
 
 
 def test_one_class_or_one_group_leaves_undefined_what_it_must():

@@ -29,6 +29,7 @@ def test_probabilities_follow_from_the_saved_scaling_and_weights(saved):
 
 
 def test_unreadable_files_keep_their_rows_and_shift_no_other(saved, capsys, monkeypatch):
+    monkeypatch.setattr("hpcnas.model.runner._BATCHES_A_CALL", 1)  # so that the files take several rounds
     model = hpcnas.load(saved("flatten"))
     Path("new").mkdir()
     for number, image in enumerate(IMAGES):
@@ -37,7 +38,7 @@ def test_unreadable_files_keep_their_rows_and_shift_no_other(saved, capsys, monk
     Image.new("L", (40, 40)).save("new/128.png")
     monkeypatch.setattr(limits, "FILE_PIXELS", 1000)
 
-    print_predictions(model.predict_files("new"))
+    print_predictions(model, ["new"])
     printed = capsys.readouterr()
     rows = list(csv.DictReader(io.StringIO(printed.out)))
     assert [row["file"] for row in rows] == [f"new/{number:03}.png" for number in range(130)]
@@ -47,7 +48,7 @@ def test_unreadable_files_keep_their_rows_and_shift_no_other(saved, capsys, monk
     assert all(text in printed.err for text in ("003.png", "128.png", "2 of 130"))
 
     with pytest.raises(hpcnas.InputError, match="no image could be read"):
-        print_predictions(model.predict_files(["new/003.png"]))
+        print_predictions(model, ["new/003.png"])
 
 
 def test_names_stay_text(saved, capsys):
@@ -55,7 +56,7 @@ def test_names_stay_text(saved, capsys):
     files = ["@a.png", os.fsdecode(b"caf\xe9.png")]
     for file in files:
         Image.fromarray(IMAGES[0]).save(file)
-    print_predictions(model.predict_files(files))
+    print_predictions(model, files)
     label = "'" + model.predict(IMAGES[0])[0]
     rows = [row[:2] for row in csv.reader(io.StringIO(capsys.readouterr().out))]
     assert rows == [["file", "label"], ["'@a.png", label], ["caf\\xe9.png", label]]
@@ -91,3 +92,12 @@ def test_predicting_leaves_a_gpus_memory_to_a_later_search(saved, monkeypatch):
     monkeypatch.setattr("jax.devices", lambda: seen.append(os.environ.get(name)))
     model.flax()
     assert seen[0] == "false" and name not in os.environ
+
+
+def test_several_threads_and_calls_keep_the_images_in_order(saved, monkeypatch):
+    folder = saved("convbn(4) gap")
+    expected = hpcnas.load(folder).probabilities(IMAGES)
+    for name, value in {"_CPU_BATCH": 4, "_BATCHES_A_CALL": 3, "own_cores": lambda: range(3)}.items():
+        monkeypatch.setattr(f"hpcnas.model.runner.{name}", value)
+    assert expected.std(0).max() > 1e-3
+    np.testing.assert_allclose(hpcnas.load(folder).probabilities(IMAGES), expected, atol=1e-5)
