@@ -47,7 +47,7 @@ def comparison_files(runs: list[Run]) -> dict[str, bytes]:
     drawings: Drawings = {}
     if any(run.history.succeeded("search") for run in runs):
         drawings["progress"] = partial(draw_progress, groups)
-    if any(score_of(run, metric) is not None for run in runs):
+    if any(seeds_scores(run, metric) for run in runs):
         drawings["test-accuracy"] = partial(draw_test_scores, groups, metric)
     summaries = [_summary(label, members, metric) for label, members in groups.items()]
     summaries.sort(key=lambda summary: -summary.test.mean if summary.test else 1)
@@ -97,8 +97,8 @@ def _summary(label: str, runs: list[Run], metric: Metric) -> _Group:
     members = []
     for run in runs:
         fitnesses = [trial.score for trial in run.history.first_rung()]
-        best = max(fitnesses, default=None)
-        members.append(_Member(run, len(fitnesses), best, winner_of(run.history), score_of(run, metric)))
+        best, winner = max(fitnesses, default=None), winner_of(run.history)
+        members.append(_Member(run, len(fitnesses), best, winner, score_of(winner, metric)))
     scores = [score for run in runs for score in seeds_scores(run, metric)]
     return _Group(label, members, facts.spread(scores), facts.spread([member.fitness for member in members]))
 
@@ -167,9 +167,13 @@ def _cautions(groups: Groups, runs: list[Run]) -> Iterator[str]:
     if unfinished := sum(not run.history.done for run in runs):
         yield f"Runs that are not finished: {unfinished} of {len(runs)}."
     for label, members in groups.items():
-        seeds = {(run.info.settings["seed"], run.info.settings["split_seed"]) for run in members}
-        if len(seeds) < len(members):
+        seeds = [(seed, run.info.settings["split_seed"]) for run in members for seed in _seeds(run)]
+        if len(set(seeds)) < len(seeds):
             yield f"Some runs of {label} share a seed, so they are not independent repeats."
+
+
+def _seeds(run: Run) -> list[int]:
+    return [row.final.seed for row in tables.seed_rows(run.history)] or [run.info.settings["seed"]]
 
 
 def _rows(groups: Groups) -> Iterator[dict[str, Any]]:

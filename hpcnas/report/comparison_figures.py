@@ -7,27 +7,26 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
+from hpcnas.csv_text import printable
 from hpcnas.report import facts, style
 from hpcnas.runs.run import Run
-from hpcnas.runs.tables import summary_rows, winner_of
+from hpcnas.runs.tables import SummaryRow, seed_rows, winner_of
 from hpcnas.training.metric_names import TITLES, Metric
 
 Groups = dict[str, list[Run]]
 
 
-def score_of(run: Run, metric: Metric) -> float | None:
-    """Returns the winner's test score in the run's own metric, or its plain accuracy, which every run has."""
-    winner = winner_of(run.history)
-    if not winner:
+def score_of(row: SummaryRow | None, metric: Metric) -> float | None:
+    """Returns a training's test score in its run's own metric, or its accuracy, which every run has."""
+    if not row:
         return None
-    return winner.test_accuracy if metric == "accuracy" else winner.test_fitness
+    return row.test_accuracy if metric == "accuracy" else row.test_fitness
 
 
 def seeds_scores(run: Run, metric: Metric) -> list[float]:
     """Returns a test score for each independent repeat in a run: a search's winner, or each trained seed."""
-    trained = [row for row in summary_rows(run.history) if row.role == "trained"]
-    scores = [row.test_accuracy if metric == "accuracy" else row.test_fitness for row in trained]
-    return [score for score in scores or [score_of(run, metric)] if score is not None]
+    repeats = seed_rows(run.history) or filter(None, [winner_of(run.history)])
+    return [score for row in repeats if (score := score_of(row, metric)) is not None]
 
 
 def band(curves: list[tuple[np.ndarray, np.ndarray]]) -> tuple[np.ndarray, np.ndarray]:
@@ -43,6 +42,7 @@ def band(curves: list[tuple[np.ndarray, np.ndarray]]) -> tuple[np.ndarray, np.nd
 
 
 def draw_progress(groups: Groups) -> Figure:
+    """Draws each group's best fitness so far, against time and against the number of candidates."""
     found = {
         label: [curve for run in runs if (curve := facts.best_so_far(run.history)).size]
         for label, runs in groups.items()
@@ -66,6 +66,7 @@ def draw_progress(groups: Groups) -> Figure:
 
 
 def draw_test_scores(groups: Groups, metric: Metric) -> Figure:
+    """Draws a row for each group, with a dot for each test score and a bar at their mean."""
     figure = style.new_figure(0.7 + 0.36 * len(groups))
     axes = figure.subplots()
     for row, (runs, colour) in enumerate(zip(groups.values(), cycle(style.SERIES))):
@@ -81,4 +82,5 @@ def draw_test_scores(groups: Groups, metric: Metric) -> Figure:
 
 
 def _short(label: str, letters: int) -> str:
+    label = printable(label)
     return label if len(label) <= letters else label[: letters - 1] + "…"

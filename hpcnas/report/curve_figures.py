@@ -21,6 +21,7 @@ Curve = tuple[np.ndarray, np.ndarray, float]  # x, y and the area that sums it u
 
 
 def draw_roc(predictions: Predictions) -> Figure:
+    """Draws the ROC curve of each class against the rest."""
     from sklearn.metrics import auc, roc_curve
 
     def curve(is_own: np.ndarray, scores: np.ndarray) -> Curve:
@@ -37,6 +38,7 @@ def draw_roc(predictions: Predictions) -> Figure:
 
 
 def draw_precision_recall(predictions: Predictions) -> Figure:
+    """Draws the precision-recall curve of each class against the rest."""
     from sklearn.metrics import precision_recall_curve
 
     def curve(is_own: np.ndarray, scores: np.ndarray) -> Curve:
@@ -51,7 +53,7 @@ def draw_precision_recall(predictions: Predictions) -> Figure:
 
 
 def draw_reliability(predictions: Predictions) -> Figure:
-    """Draws accuracy against confidence, in the bins of the calibration error, above the images in each."""
+    """Draws a reliability diagram, of accuracy against confidence, above a histogram of confidence."""
     from hpcnas.model.resampling import BINS, confidence_bins
 
     bins, right = confidence_bins(predictions.confidences), predictions.answers == predictions.labels

@@ -26,6 +26,7 @@ _MOST_LINES, _LONGEST_LINE = 4, 20  # of a block's arguments
 
 
 def draw_network(architecture: Architecture, task: Task) -> Figure:
+    """Draws each layer as a box, with the shape of its output and its arguments."""
     texts = ["input", *map(str, architecture.layers), "output"]
     shapes = [task.shape, *(placed.output for placed in architecture.place(task))]
     colours = [style.GREY, *(_COLOURS[layer.family] for layer in architecture.layers), style.RED]

@@ -10,6 +10,8 @@ _POWER = 2.8  # standard errors that a lead needs for four tests in five to find
 
 
 class Difference(NamedTuple):
+    """Gives one group's lead in mean score, and says in words whether it is significant."""
+
     lead: float
     low: float | None  # of its 95% interval
     high: float | None

@@ -9,10 +9,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from hpcnas.runs.events import JobStarted
 from hpcnas.runs.history import History
 
 
 class Spread(NamedTuple):
+    """Summarises the scores of repeated runs."""
+
     runs: int
     mean: float
     std: float | None  # of a sample, so one run has none
@@ -21,6 +24,7 @@ class Spread(NamedTuple):
 
 
 def spread(values: Sequence[float | None]) -> Spread | None:
+    """Summarises the values that are not None, if there are any."""
     known = [value for value in values if value is not None]
     if not known:
         return None
@@ -31,8 +35,8 @@ def spread(values: Sequence[float | None]) -> Spread | None:
 def best_so_far(history: History) -> np.ndarray:
     """Returns [4, successful candidates]: the time, candidates finished, fitness and best fitness so far.
 
-    Failed candidates count as finished.
-    Only the first rung counts, since longer trainings do not compare with it.
+    Failed candidates count as finished. Only the first rung of successive halving counts, since the scores
+    of longer trainings do not compare with it.
     """
     arrivals = enumerate((trial for trial in history.finished("search").values() if not trial.rung), 1)
     good = [(trial.finished_s, count, trial.fitness) for count, trial in arrivals if trial.status == "ok"]
@@ -48,6 +52,8 @@ def wilson_interval(accuracy: float, images: int) -> tuple[float, float]:
 
 
 class ClassScore(NamedTuple):
+    """Says how many test images a class has, and what share of them the model got right."""
+
     number: int
     name: str
     images: int
@@ -63,13 +69,18 @@ def class_scores(confusion: Sequence[tuple[int, int, int]], names: Sequence[str]
     return [ClassScore(label, names[label], images[label], right[label] / images[label]) for label in images]
 
 
+def job_seconds(history: History) -> list[tuple[JobStarted, float]]:
+    """Returns each of the run's jobs, with the seconds that it lasted."""
+    bounds = [0, *(job.at_s for job in history.jobs[1:]), history.elapsed_s]
+    return [(job, end - start) for job, (start, end) in zip(history.jobs, pairwise(bounds), strict=False)]
+
+
 def device_hours(history: History) -> dict[str, float]:
     """Returns the hours for which the run held devices, busy or not, by the devices' model."""
-    bounds = [0, *(job.at_s for job in history.jobs[1:]), history.elapsed_s]
     hours: dict[str, float] = defaultdict(float)
-    for job, (start, end) in zip(history.jobs, pairwise(bounds), strict=False):
+    for job, seconds in job_seconds(history):
         for model, count in job.devices.items():
-            hours[model] += count * (end - start) / 3600
+            hours[model] += count * seconds / 3600
     return hours
 
 
@@ -83,6 +94,8 @@ def words_of(architecture: str) -> list[str]:
 
 
 class Failure(NamedTuple):
+    """Counts the trials that failed in one way at one stage of the run."""
+
     stage: str
     status: str
     cases: int

@@ -92,11 +92,12 @@ def _search(run: Run) -> Iterator[str]:
     if first := history.first_rung():
         longer = {trial.architecture for trial in history.succeeded("search") if trial.rung}
         halving = f", of which successive halving trained {len(longer):,} for longer" if longer else ""
+        scored = f"{folds}-fold cross-validation" if (folds := first[0].folds) > 1 else "validation"
         yield (
-            f"It ranked {_counted(len(first), 'candidate')} by validation {TITLES[run.info.metric]} "
+            f"It ranked {_counted(len(first), 'candidate')} by {scored} {TITLES[run.info.metric]} "
             f"after a short training{halving}."
         )
-    if (finals := len(history.succeeded("final"))) > 1:
+    if (finals := sum(final.role != "candidate" for final in history.succeeded("final"))) > 1:
         yield f"The model was chosen from {finals:,} full trainings, on the validation images."
 
 
@@ -106,6 +107,8 @@ def _training(run: Run, winner: Trial) -> Iterator[str]:
         word for word in facts.words_of(winner.architecture) if word.partition("(")[0] in LEARNING_GENES
     ]
     recipe = RECIPES[run.info.settings["recipe"]].overridden(parse(" ".join(["gap", *learning])).learning)
+    if winner.role == "candidate":
+        yield "No full training scored as well as one candidate, so the model is that candidate."
     if winner.role == "baseline":
         yield "It is the baseline, on which no network of the search improved."
     yield f"The model has {winner.params:,} parameters and takes {winner.flops:,} FLOPs for an image."
@@ -133,6 +136,8 @@ def _training(run: Run, winner: Trial) -> Iterator[str]:
         f"It was trained for {winner.epochs:.3g} epochs to minimise {loss}, "
         f"by {_OPTIMISERS[recipe.optimiser]}, with {_listed(settings)}."
     )
+    if recipe.train_on_val and winner.role == "trained":
+        yield "It was trained on the validation images as well as the training images."
     augmentations = {
         "random horizontal flips": recipe.flip,
         "random vertical flips": recipe.vflip,
@@ -143,7 +148,8 @@ def _training(run: Run, winner: Trial) -> Iterator[str]:
     }
     if used := [text for text, amount in augmentations.items() if amount]:
         yield f"Training images were augmented by {_listed(used)}."
-    if recipe.importance and not recipe.mixup:
+    # Candidates draw all images alike, as did the release whose results name no batch.
+    if recipe.importance and not recipe.mixup and winner.role != "candidate" and winner.batch:
         yield "After the first epoch, images with a low loss were drawn less often (importance sampling)."
     if recipe.tta == 2:
         yield "Each prediction averages the logits of an image and of its horizontal flip."

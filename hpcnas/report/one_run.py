@@ -15,7 +15,7 @@ from hpcnas.report.table import latex
 from hpcnas.runs.ranking import best_first
 from hpcnas.runs.run import IMAGES_PAGE, TEST_METRICS, TEST_PREDICTIONS, Run
 from hpcnas.runs.summary import remarks
-from hpcnas.runs.tables import ensemble_cells, summary_rows, winner_of
+from hpcnas.runs.tables import ensemble_cells, seed_rows, winner_of
 from hpcnas.training.metric_names import TITLES
 
 _MOST_LONGEST = 30
@@ -26,7 +26,7 @@ def report_files(run: Run) -> dict[str, bytes]:
     history, data = run.history, run.info.data
     candidates, front = history.first_rung(), run.front()
     ranked = best_first(history.succeeded("search"))
-    trainings, winner = summary_rows(history), winner_of(history)
+    winner = winner_of(history)
     final = winner.final if winner else None
     confusion = winner.test.confusion if winner and winner.test else ()
     scores = read_scores(run.path / TEST_METRICS) if confusion else []
@@ -87,7 +87,7 @@ def report_files(run: Run) -> dict[str, bytes]:
         winner=winner,
         shown=shown,
         interval=None if tested is None else facts.wilson_interval(tested, data.test),
-        seeds=facts.spread([row.test_fitness for row in trainings if row.role == "trained"]),
+        seeds=facts.spread([row.test_fitness for row in seed_rows(history)]),
         classes=classes,
         shares=timeline.shares(history, spans),
         failures=facts.failures(history),

@@ -11,6 +11,7 @@ from hpcnas.durations import format_duration
 
 
 def render(template: str, content: dict[str, Any]) -> bytes:
+    """Returns the page that a template makes of this content, with all text escaped."""
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("hpcnas.report"), autoescape=True, undefined=jinja2.StrictUndefined
     )

@@ -25,6 +25,7 @@ _COSTS = (
 
 
 def overall(scores: list[Score]) -> Table:
+    """Returns a table of the metrics over all classes, with their intervals."""
     rows = (
         {"metric": metrics.TITLES[score.metric], "value": _estimate(score)}
         for score in scores
@@ -34,7 +35,7 @@ def overall(scores: list[Score]) -> Table:
 
 
 def by_class(classes: list[facts.ClassScore], scores: list[Score]) -> Table:
-    """Has a row for each class, in the model's order. Without `scores`, it has only the recall."""
+    """Returns a table with a row for each class. Without `scores`, its only metric is the recall."""
     estimates = {(score.class_name, score.metric): _estimate(score) for score in scores}
     rows = (
         {"number": one.number, "class": one.name, "images": one.images}
@@ -53,7 +54,7 @@ def by_class(classes: list[facts.ClassScore], scores: list[Score]) -> Table:
 def mistakes(
     confusion: Sequence[tuple[int, int, int]], classes: list[facts.ClassScore], names: Sequence[str]
 ) -> Table:
-    """Has a row for each pair of classes of which one was taken for the other, the commonest first."""
+    """Returns a table of the pairs of classes that were confused, the commonest first."""
     images = {one.number: one.images for one in classes}
     rows = (
         {"label": names[label], "predicted": names[answer], "images": count, "share": count / images[label]}
@@ -69,7 +70,7 @@ def mistakes(
 
 
 def trainings(run: Run) -> Table:
-    """Has a row for each full training, and one for the ensemble, which follows the winner."""
+    """Returns a table of the winner, the ensemble and the other full trainings, in that order."""
     rows, measure = summary_cells(run.history), TITLES[run.info.metric]
     for row in rows:
         row["chosen"] = row.get("trial") == run.history.winner
@@ -92,13 +93,14 @@ def trainings(run: Run) -> Table:
 
 
 def candidates(trials: list[Trial], history: History) -> Table:
+    """Returns a table of these candidates, with their costs and fitness."""
     columns = [Column("trial", "Trial", "count"), _ARCHITECTURE, *_COSTS, Column("epochs", "Epochs", "short")]
     rows = (with_latency(trial, history) for trial in trials)
     return Table.of([*columns, Column("fitness", "Fitness", "percent")], rows)
 
 
 def ancestry(history: History, winner: Trial | None) -> Table:
-    """Has a row for each network from which the winner was bred, the oldest first."""
+    """Returns a table of the networks from which the winner was bred, the oldest first."""
     trials, line = history.finished("search"), list[Trial]()
     trial = trials.get(winner.search_trial) if winner and winner.search_trial is not None else None
     while trial and trial.continues is not None:

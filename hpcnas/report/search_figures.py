@@ -19,6 +19,7 @@ _CROWD = 2000  # above this, points are smaller, and a PDF holds them as one ima
 
 
 def draw_progress(history: History) -> Figure:
+    """Draws each candidate's fitness against time, with the best so far."""
     times, _, fitness, best = best_so_far(history)
     unit, label = style.time_unit(times[-1])
     figure = style.new_figure(2.6)
@@ -33,7 +34,7 @@ def draw_progress(history: History) -> Figure:
 
 
 def draw_pareto(run: Run, front: list[Trial], winner: Trial | None) -> Figure:
-    """Draws the candidates against the size that the run's front weighs, as far as that is known."""
+    """Draws the candidates' fitness against their cost, with the Pareto front."""
     is_timed = run.pareto_cost == "latency" and bool(run.history.findings.latencies_s)
     label = "Parameters" if run.pareto_cost == "params" else "Latency" if is_timed else "FLOPs"
 

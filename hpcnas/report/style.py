@@ -50,5 +50,7 @@ def time_unit(longest_s: float) -> tuple[float, str]:
 
 
 def legend_above(figure: Figure, axes: Axes, columns: int = 5) -> None:
-    """Puts the legend above the axes, where it can hide no data."""
-    figure.legend(*axes.get_legend_handles_labels(), loc="outside upper center", ncols=columns)
+    """Puts a legend of the lines above the axes, where it can hide no data."""
+    # Matplotlib itself would leave out a label that begins with an underscore, as in __main__:Strategy.
+    labels = [str(line.get_label()) for line in axes.lines]
+    figure.legend(axes.lines, labels, loc="outside upper center", ncols=columns)

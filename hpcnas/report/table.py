@@ -46,6 +46,8 @@ class Estimate(NamedTuple):
 
 
 class Column(NamedTuple):
+    """Says which value of each row a column shows, and how it is formatted."""
+
     key: str  # in the rows, and in the CSV file
     title: str
     kind: Kind = "text"
@@ -67,12 +69,14 @@ class Column(NamedTuple):
 
 
 class Table(NamedTuple):
+    """Holds rows of values, and the columns that are shown of them."""
+
     columns: list[Column]
     rows: list[dict[str, Any]]  # one with a true "chosen" stands out on the page
 
     @classmethod
     def of(cls, columns: Iterable[Column], rows: Iterable[dict[str, Any]]) -> Table:
-        """Leaves out the columns that are empty in every row."""
+        """Makes a table without the columns that are empty in every row."""
         rows = list(rows)
         return cls([one for one in columns if any(row.get(one.key) is not None for row in rows)], rows)
 
@@ -84,10 +88,11 @@ class Table(NamedTuple):
 
     @property
     def beside(self) -> list[Column]:
+        """The columns that share a line, which are all but the one `below`."""
         return [column for column in self.columns if column != self.below]
 
     def to_csv(self) -> bytes:
-        """Gives an estimate three columns, and shares from 0 to 1."""
+        """Returns the table as CSV, with three columns for an estimate and with shares from 0 to 1."""
         ends = {"estimate": ("", "_low", "_high")}
         keys = [column.key + end for column in self.columns for end in ends.get(column.kind, ("",))]
         return to_csv((dict(_flat(row)) for row in self.rows), keys)

@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator
 
-from hpcnas.report import style
+from hpcnas.report import facts, style
 from hpcnas.runs.events import Trial
 from hpcnas.runs.history import History
 from hpcnas.training.job import Purpose
@@ -27,6 +27,8 @@ _ROWS_WITH_GAPS = 48
 
 
 class Span(NamedTuple):
+    """Says what one slot of a worker did between two times."""
+
     rank: int
     slot: int  # a worker may train several networks at once
     state: str
@@ -68,12 +70,14 @@ def shares(history: History, spans: list[Span]) -> dict[str, float]:
     seconds: dict[str, float] = defaultdict(float)
     for span in spans:
         seconds[span.state] += span.end - span.start
-    total = history.elapsed_s * _workers(history, spans) * _slots(spans)
+    held_s = sum(job.workers * job_s for job, job_s in facts.job_seconds(history))
+    total = max(held_s * _slots(spans), sum(seconds.values()))
     seconds["idle"] = total - sum(seconds.values())
     return {state: seconds[state] / total for state in _COLOURS if seconds[state] > 0}
 
 
 def draw_timeline(history: History, spans: list[Span]) -> Figure:
+    """Draws a row for each slot of each worker, coloured by what it was doing."""
     states, workers, slots = list(_COLOURS), _workers(history, spans), _slots(spans)
     grid = np.full((workers * slots, _MOMENTS), states.index("idle"), np.uint8)
     for rank, slot, state, *times in spans:

@@ -19,6 +19,7 @@ _LONGEST_NAME = 20
 
 
 def draw_learning_curve(curve: Sequence[tuple[float, float, float | None]]) -> Figure:
+    """Draws the training loss and the validation accuracy against the epochs."""
     epochs, loss, accuracy = np.array(curve, float).T
     validated = not np.isnan(accuracy).all()  # some recipes train on the validation images too
     figure = style.new_figure(2.2)

@@ -30,6 +30,8 @@ class PairedTest:
 
 @dataclass(frozen=True, kw_only=True)
 class Findings:
+    """Holds the results of a run that belong to no single trial."""
+
     ensemble: Ensemble | None = None
     paired_test: PairedTest | None = None
     temperature: float | None = None  # of the winner, if it is calibrated

@@ -1,4 +1,4 @@
-"""What a run's journal says has happened. Each kind of event is folded in by `History.apply`."""
+"""Replays a run's journal, to tell what has happened so far."""
 
 from dataclasses import dataclass, field
 
@@ -11,6 +11,8 @@ from hpcnas.training.job import Purpose
 
 @dataclass
 class History:
+    """Holds the state of a run, which is rebuilt by applying its journal's events in order."""
+
     elapsed_s: float = 0.0  # over all the run's jobs
     jobs: list[events.JobStarted] = field(default_factory=list)
     retired: list[events.WorkerRetired] = field(default_factory=list)
@@ -76,6 +78,7 @@ class History:
         return [*self.running(purpose).values(), *self.finished(purpose).values()]
 
     def succeeded(self, purpose: Purpose) -> list[Trial]:
+        """Returns the trials that ended with the status "ok"."""
         return [trial for trial in self.finished(purpose).values() if trial.status == "ok"]
 
     def next_number(self, purpose: Purpose) -> int:

@@ -18,6 +18,8 @@ class Member:
 
 @dataclass(frozen=True)
 class ModelCard:
+    """Holds everything about a saved model but its weights."""
+
     architecture: str
     """The network's text. For an ensemble, its members' texts with a + between them."""
     class_names: list[str]
@@ -57,6 +59,7 @@ class ModelCard:
 
 
 def member_prefix(number: int) -> str:
+    """Returns the start of the names of a member's weights in an ensemble."""
     return f"member{number}."
 
 

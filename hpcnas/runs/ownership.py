@@ -72,6 +72,11 @@ def remove_owned(folder: Path, names: Iterable[str]) -> None:
                 (folder / name).unlink(missing_ok=True)
 
 
+def written(folder: Path) -> list[str]:
+    """Returns the paths, from the folder, of all the files that hpcnas has written there."""
+    return [*_read(folder)]
+
+
 def never_written(folder: Path, names: Iterable[str]) -> list[str]:
     """Returns those of the names that exist in the folder, although hpcnas never wrote them."""
     manifest = _read(folder)

@@ -16,6 +16,7 @@ def merit(trial: Trial) -> tuple[int, float, int, int]:
 
 
 def best_first(trials: Iterable[Trial]) -> list[Trial]:
+    """Sorts trials by their `merit`."""
     return sorted(trials, key=merit)
 
 

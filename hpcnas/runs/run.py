@@ -96,7 +96,7 @@ class Run:
         return self.info.settings.get("pareto_cost") or "params"
 
     def size_of(self, trial: Trial) -> float:
-        """Returns what the front trades fitness against. Until latencies are measured, FLOPs stand in."""
+        """Returns a trial's cost on the Pareto front. Until latencies are measured, FLOPs stand in."""
         if self.pareto_cost == "latency" and (latencies_s := self.history.findings.latencies_s):
             return latencies_s.get(trial.architecture, math.inf)
         return trial.params if self.pareto_cost == "params" else trial.flops
@@ -121,7 +121,7 @@ def check_room_for_run(path: Path) -> None:
 
 
 class LiveRun(Run):
-    """The run of the one job that holds the folder's lock. Every write first checks that it still does."""
+    """A run that this job may write to, since it holds the folder's lock. Every write checks the lock."""
 
     def __init__(self, path: Path, info: RunInfo, lock: RunLock, say: Callable[[str], None]) -> None:
         """Opens the run, or begins it with `info`. An existing run.json is left as it is."""
@@ -161,21 +161,23 @@ class LiveRun(Run):
         self.lock.check()
         ownership.remove_owned(self.path, names)
 
-    def write_afterwards(self, files: Mapping[str, bytes]) -> None:
-        """Writes files after the job has released the lock, by taking it again if the run is still there."""
+    def write_afterwards(self, files: Mapping[str, bytes], stale: Iterable[str] = ()) -> None:
+        """Takes the lock again after the job has released it, to write files and remove the `stale` ones."""
         found = read_info(self.path)
         if not found or (found.id, found.data.fingerprint) != (self.info.id, self.info.data.fingerprint):
             raise InputError(f"{self.path} no longer holds this run")
         with lock_run(self.path) as self.lock:
             self.write(files)
+            self.remove(stale)
 
     def write_info(self, info: RunInfo) -> None:
+        """Replaces run.json."""
         self.lock.check()
         write_atomically(self.path / "run.json", info.to_bytes())
         self.info = info
 
     def write_tables(self) -> None:
-        """Writes the three tables of results anew."""
+        """Writes trials.csv, summary.csv and pareto.csv anew."""
         trials = to_csv(map(vars, self.history.finished("search").values()), tables.TRIALS)
         front = to_csv((tables.with_latency(trial, self.history) for trial in self.front()), tables.PARETO)
         self.write({"trials.csv": trials, "summary.csv": self._summary(), "pareto.csv": front})

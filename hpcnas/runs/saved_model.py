@@ -26,6 +26,7 @@ def find(folder: Path) -> Path:
 
 
 def read_card(folder: Path) -> ModelCard:
+    """Reads the model.json in a folder."""
     from hpcnas.runs.model_card import ModelCard  # it brings in NumPy, which the status command does without
 
     if not (folder / CARD).is_file():

@@ -8,11 +8,10 @@ from typing import Any
 from hpcnas.durations import format_duration
 from hpcnas.runs.events import Trial
 from hpcnas.runs.history import History
-from hpcnas.runs.race_remarks import race_remarks
 from hpcnas.runs.ranking import best_first
 from hpcnas.runs.run import Run
 from hpcnas.runs.saved_model import CARD, ENSEMBLE
-from hpcnas.runs.tables import SummaryRow, ensemble_cells, summary_rows, winner_of
+from hpcnas.runs.tables import SummaryRow, ensemble_cells, seed_rows, winner_of
 from hpcnas.runs.verdict import verdict
 from hpcnas.training.metric_names import TITLES, Metric
 
@@ -67,8 +66,23 @@ def remarks(run: Run, winner: SummaryRow) -> list[str]:
         )
     if winner.final.role == "ablation":
         found.append("The best finalist was also trained with less augmentation, and that training won.")
-    found += race_remarks(run, winner.final)
+    found += _pretrained_remarks(run, winner.final)
     return [*found, *filter(None, [_gain_remark(run, winner), verdict(run.history, run.info.metric)])]
+
+
+def _pretrained_remarks(run: Run, winner: Trial) -> list[str]:
+    """Says how pretrained networks compared with new ones, and whose weights the winner holds."""
+    found = []
+    if raced := run.history.raced:
+        found.append(
+            f"Early on, pretrained networks scored {raced.pretrained_score:.2%} and new ones "
+            f"{raced.scratch_score:.2%}. Their trials are in pretrained.csv."
+        )
+    for source in run.info.pretrained:
+        if source.name == winner.pretrained:
+            licence = f"whose licence is {source.licence}" if source.licence else "which names no licence"
+            found.append(f"The winner holds weights of {source.name}, {licence}.")
+    return found
 
 
 def _gain_remark(run: Run, winner: SummaryRow) -> str | None:
@@ -141,7 +155,7 @@ def _share_waiting(trials: Collection[Trial]) -> float:
 
 
 def _share_compiling(trials: Collection[Trial]) -> float:
-    """Of the time in which a worker held candidates, returns the share in which none of them was training."""
+    """Returns the share of the workers' busy time in which they only compiled, and trained no candidate."""
 
     def held_s(skipping_compile: bool) -> float:
         total, reached = 0.0, dict[int, float]()
@@ -164,7 +178,7 @@ def _network_lines(run: Run, row: SummaryRow) -> list[str]:
         f"  {final.params:,} parameters, {final.flops:,} FLOPs an image, {final.epochs:.1f} epochs"
         + _latency_text(run.history.findings.latencies_s.get(final.architecture)),
     ]
-    seeds = (other.test_fitness for other in summary_rows(run.history) if other.role == "trained")
+    seeds = (other.test_fitness for other in seed_rows(run.history))
     if len(tested := [100 * score for score in seeds if score is not None]) > 1:
         return [
             *lines,

@@ -57,7 +57,7 @@ class SummaryRow:
 
 
 def summary_rows(history: History) -> list[SummaryRow]:
-    """Returns a row for each full training, the winner first. A baseline that won has one in either role."""
+    """Returns a row for each full training, the winner first. A baseline that won has one in each role."""
     rows = []
     for number, final in sorted(history.finished("final").items()):
         test = history.finished("test").get(number)
@@ -104,6 +104,21 @@ def with_latency(trial: Trial, history: History) -> dict[str, Any]:
 def winner_of(history: History) -> SummaryRow | None:
     """Returns the row of summary.csv whose weights are in `best/`."""
     return next((row for row in summary_rows(history) if row.final.trial == history.winner), None)
+
+
+def seed_rows(history: History) -> list[SummaryRow]:
+    """Returns the rows of the train command that repeat the saved model's training, one for each seed.
+
+    It leaves out an ensemble's other architectures, and all if fine-tuning lost to the model it began with.
+    """
+    winner = winner_of(history)
+    if not winner or winner.role != "trained":
+        return []
+    return [
+        row
+        for row in summary_rows(history)
+        if row.role == "trained" and row.final.architecture == winner.final.architecture
+    ]
 
 
 def pareto_front(

@@ -58,9 +58,13 @@ def verdict(history: History, metric: Metric) -> str | None:
 def _judge_paired(test: PairedTest, of_seeds: float | None) -> str:
     """Says whether the lead is more than the choice of test images explains, and then that of seeds too."""
     p_value = "p < 0.001" if test.p_value < 0.001 else f"p = {test.p_value:.3f}"
-    figures = f"95% interval {100 * test.low:+.2f} to {100 * test.high:+.2f} points, paired test {p_value}"
+    figures = f"paired test {p_value}"
+    # One group has no spread to resample, and among a few the interval is too narrow to square with the test.
+    is_nearly_significant, excludes_zero = test.p_value < 2 * _SIGNIFICANT, test.low > 0 or test.high < 0
+    if is_nearly_significant or not excludes_zero:
+        figures = f"95% interval {100 * test.low:+.2f} to {100 * test.high:+.2f} points, {figures}"
     if test.p_value >= _SIGNIFICANT:
-        borderline = ", though only just" if test.low > 0 or test.high < 0 else ""
+        borderline = ", though only just" if is_nearly_significant and excludes_zero else ""
         return f"That is within the noise{borderline} ({figures})."
     if of_seeds is None:
         return f"That exceeds the noise of the test images ({figures}); seeds were not varied."

@@ -9,7 +9,7 @@ from hpcnas.workflow.loading import check_out_is_not_data
 
 
 def evaluate(folder: Path, data: str, out: Path) -> str:
-    """Scores a saved model, writes the two tables, and returns what there is to say."""
+    """Scores a saved model, writes the two tables, and returns the text to print."""
     out = out.expanduser()
     check_out_is_not_data(out, data)
     refuse_users_files(out, dict.fromkeys(FILES, b""))

@@ -49,7 +49,7 @@ def write_test_files(trained: Trained, winner: Trial) -> None:
 
 
 def paired_test(trained: Trained, winner: Trial, baseline: Trial) -> PairedTest | None:
-    """Compares the two on the same test images, if both have answered them."""
+    """Compares the winner with a baseline on the same test images, if both have answered them."""
     ours, theirs = trained.predictions(winner), trained.predictions(baseline)
     if ours is None or theirs is None or winner.trial == baseline.trial:
         return None
@@ -73,7 +73,7 @@ def time_saved(trained: Trained, folder: str, say: Callable[[str], None]) -> flo
 
 
 def time_front(opened: OpenRun, limits: Limits) -> dict[str, float]:
-    """Measures the candidates along the front, if the search is about latency."""
+    """Returns the latency of candidates along the Pareto front, if the search has a timer for them."""
     if not limits.timer:
         return {}
     space, is_pareto = Space(task_of(opened.data), limits), opened.info.settings["pareto"]

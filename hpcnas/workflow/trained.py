@@ -38,7 +38,7 @@ def card_for(architecture: str, data: Dataset, recipe: Recipe) -> ModelCard:
 
 @dataclass(frozen=True)
 class Trained:
-    """Works from the weights and the logits that the workers have left in the run's folder."""
+    """Turns the weights and logits that workers left in the run's folder into models and predictions."""
 
     run: LiveRun
     data: Dataset
@@ -105,10 +105,13 @@ class Trained:
         )
 
     def save_ensemble(self, combination: Combination) -> None:
+        """Saves all the members as one model, in `ensemble/`."""
         weights: dict[str, np.ndarray] = {}
         modules: dict[str, str] = {}
         members = []
-        for number, (final, temperature) in enumerate(zip(*combination[1:], strict=True)):
+        for number, (final, temperature) in enumerate(
+            zip(combination.members, combination.temperatures, strict=True)
+        ):
             own = with_temperature(load_file(self.run.weights_of(final.trial)), temperature)
             weights |= {member_prefix(number) + name: array for name, array in own.items()}
             members.append(Member(final.architecture, temperature))
@@ -144,7 +147,7 @@ class Trained:
         return fit_temperature(logits[held_out], labels, smoothed)
 
     def _is_smoothed(self, final: Trial) -> bool:
-        """A head on frozen features is fitted outside the training loop, with no curve and no smoothing."""
+        """Says whether it had label smoothing. A head on frozen features has none, and no curve."""
         return self.recipe.smoothing > 0 and bool(final.curve or not final.pretrained)
 
     def _saw_val(self, final: Trial) -> bool:

@@ -13,6 +13,7 @@ from hpcnas.training.job import FullJob, Outcome, ScoringJob
 from hpcnas.workflow.search import run_search
 from hpcnas.workflow.train import run_training
 from tests.outputs.saving import saved  # noqa: F401
+from tests.outputs.undrawn import undrawn  # noqa: F401
 
 
 @pytest.fixture(autouse=True)

@@ -58,6 +58,7 @@ def test_an_uncaught_error_ends_the_ranks_that_wait_in_the_next_search():
     assert ended.stderr.count("No data at 'nowhere'") == 1
 
 
+@pytest.mark.usefixtures("undrawn")
 def test_a_finished_run_is_returned_in_any_thread(simulate, capsys):
     run = simulate()
     images = np.random.default_rng(0).integers(0, 256, (60, 28, 28), np.uint8)

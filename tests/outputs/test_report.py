@@ -2,6 +2,7 @@ import csv
 import html
 import json
 import re
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -11,17 +12,29 @@ from scipy.stats import ttest_ind
 
 from hpcnas.architecture import Task, parse
 from hpcnas.errors import InputError
-from hpcnas.report import comparison, facts, one_run, run_tables, timeline, write_closing_report, write_report
+from hpcnas.report import (
+    comparison,
+    comparison_figures,
+    facts,
+    methods,
+    one_run,
+    run_tables,
+    timeline,
+    write_closing_report,
+    write_report,
+)
 from hpcnas.report.comparison_figures import band
 from hpcnas.report.diagram import draw_network
 from hpcnas.report.differences import difference
 from hpcnas.report.search_figures import draw_progress
 from hpcnas.report.table import Column, Table
 from hpcnas.report.winner_figures import draw_confusion
-from hpcnas.runs.events import JobStarted
+from hpcnas.runs.events import Entry, JobStarted
+from hpcnas.runs.findings import Findings, PairedTest
 from hpcnas.runs.history import History
 from hpcnas.runs.summary import summarise
-from hpcnas.runs.tables import winner_of
+from hpcnas.runs.tables import seed_rows, winner_of
+from hpcnas.runs.verdict import verdict
 from tests.launching import rows
 from tests.simulating import order, trial
 
@@ -50,6 +63,7 @@ def test_a_finished_search(simulate):
             assert image.width > 700
 
 
+@pytest.mark.usefixtures("undrawn")
 def test_an_unfinished_search_claims_no_accuracy(simulate):
     journal = simulate().path / "journal.jsonl"
     lines = journal.read_text().splitlines(keepends=True)
@@ -65,6 +79,7 @@ def test_an_unfinished_search_claims_no_accuracy(simulate):
     assert "No trained network yet" in text_of(write_report([journal.parent]))
 
 
+@pytest.mark.usefixtures("undrawn")
 def test_a_train_run_gives_the_spread_of_its_seeds(simulate):
     text = text_of(write_report([simulate(architecture="dense(4)", seeds=3).path], Path("elsewhere")))
     assert "90.00% mean test accuracy on arrays, over 3 seeds" in text
@@ -207,6 +222,7 @@ def test_a_broken_report_does_not_fail_a_finished_search(simulate, monkeypatch):
     assert "ZeroDivisionError" in said[0] and "python -m hpcnas report" in said[0]
 
 
+@pytest.mark.usefixtures("undrawn")
 def test_one_metric_rules_seeds_and_comparisons(simulate):
     runs = [
         simulate(name, strategy=name, metric="macro-f1", test_accuracy=accuracy, test_fitness=f1)
@@ -223,6 +239,7 @@ def test_one_metric_rules_seeds_and_comparisons(simulate):
     )
 
 
+@pytest.mark.usefixtures("undrawn")
 def test_notes_about_the_data_reach_every_output(simulate):
     run = simulate(names=["cat", "Cat", "dog"])
     (note,) = json.loads((run.path / "run.json").read_text())["data"]["notes"]
@@ -230,3 +247,66 @@ def test_notes_about_the_data_reach_every_output(simulate):
     splits = rows(run.path / "splits.csv")
     assert [row["label"] for row in splits] == ["cat", "Cat", "dog"] * 20
     assert sum(row["split"] == "test" for row in splits) == run.info.data.test
+
+
+@pytest.mark.usefixtures("undrawn")
+def test_a_new_report_leaves_no_part_of_an_earlier_one_but_the_users(simulate):
+    searched, out = simulate(), Path("paper")
+    searched.write_afterwards({"images.html": b"pictures", "figures/roc.pdf": b"an earlier winner's"})
+    write_closing_report(searched, print)
+    assert not (searched.path / "figures/roc.pdf").exists()
+    write_report([searched.path], out)
+    assert (out / "images.html").exists()
+    (out / "figures/pareto.png").write_text("retouched")
+    write_report([simulate("other", architecture="gap").path], out)
+    assert not any(
+        (out / name).exists() for name in ("images.html", "figures/pareto.pdf", "tables/front.csv")
+    )
+    assert (out / "figures/pareto.png").read_text() == "retouched"
+
+
+def test_workers_count_only_for_the_job_that_had_them():
+    jobs = [JobStarted(at_s=at, started="", workers=n, devices={}, host="") for at, n in ((0, 1), (90, 11))]
+    history = History(elapsed_s=100, jobs=jobs)
+    history.finished("search")[0] = trial(0, finished_s=90)
+    assert timeline.shares(history, timeline.spans_of(history)) == {"training": 0.45, "idle": 0.55}
+
+
+def test_an_ensembles_other_architectures_are_no_seeds():
+    history = History(winner=0)
+    for number, network in enumerate(["gap", "flatten"] * 2):
+        history.finished("final")[number] = trial(number, role="trained", architecture=network)
+    assert [row.final.trial for row in seed_rows(history)] == [0, 2]
+
+
+@pytest.mark.usefixtures("undrawn")
+def test_runs_whose_seeds_overlap_get_a_caution(simulate):
+    runs = [simulate(str(seed), architecture="gap", seed=seed, seeds=2) for seed in (0, 1)]
+    assert "share a seed" in text_of(write_report([run.path for run in runs]))
+
+
+def test_a_scripts_own_strategy_is_named_in_the_legend(simulate):
+    figure = comparison_figures.draw_progress({"__main__:Mine": [simulate()]})
+    assert [text.get_text() for text in figure.legends[0].texts] == ["__main__:Mine (n=1)"]
+
+
+def test_the_methods_describe_the_training_that_the_model_had(simulate):
+    run = simulate()
+    final = replace(winner_of(run.history).final, architecture="gap", batch=128)
+    assert "importance sampling" in methods.paragraph(run, final, False)
+    for other in (replace(final, role="candidate"), replace(final, batch=None)):
+        assert "importance sampling" not in methods.paragraph(run, other, False)
+    run = simulate("paper", architecture="gap", recipe="async-evolution")
+    assert "on the validation images as well" in methods.paragraph(run, winner_of(run.history).final, False)
+
+
+def test_a_lead_on_one_group_of_images_is_not_called_nearly_significant():
+    roles = "finalist", "baseline"
+    entries = [
+        Entry(trial=number, role=role, architecture="gap", seed=0) for number, role in enumerate(roles)
+    ]
+    paired = PairedTest(winner=0, baseline=1, lead=0.1, low=0.1, high=0.1, p_value=1)
+    history = History(finalists=entries, winner=0, findings=Findings(paired_test=paired))
+    for purpose in ("final", "test"):
+        history.finished(purpose).update({n: trial(n, role=roles[n], fitness=0.9 - n / 10) for n in (0, 1)})
+    assert "That is within the noise (paired test p = 1.000)." in verdict(history, "accuracy")

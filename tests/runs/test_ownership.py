@@ -23,6 +23,7 @@ from hpcnas.runs.summary import summarise
 from hpcnas.training.job import FullJob, ScoringJob
 from hpcnas.workflow.entry import start_run
 from tests.launching import rows
+from tests.outputs.undrawn import undrawn  # noqa: F401
 from tests.simulating import modelled, stopping_after
 
 THEIRS = (
@@ -56,6 +57,7 @@ def ever_better(job):
 
 
 @pytest.mark.parametrize("seed", range(4))
+@pytest.mark.usefixtures("undrawn")
 def test_no_command_changes_a_file_that_hpcnas_did_not_write(search, tmp_path, seed):
     random, out, planted, trials = Random(seed), tmp_path / "run", set(), 2
     for step in random.sample(["extend", "extend", "stop", "repeat", "report"], 5):
@@ -75,6 +77,7 @@ def test_no_command_changes_a_file_that_hpcnas_did_not_write(search, tmp_path, s
 
 
 @pytest.mark.parametrize("name", ["trials.csv", "summary.csv", "best/model.json", "report.html"])
+@pytest.mark.usefixtures("undrawn")
 def test_a_file_that_the_user_edited_is_kept_when_the_run_goes_on(search, name):
     out = search(2, ever_better, trials=2).path
     plant(out, [name])
@@ -94,6 +97,7 @@ def test_a_table_that_is_edited_during_the_search_is_kept(search, tmp_path):
 
 
 @pytest.mark.parametrize("name", ["report.html", "figures/progress.png"])
+@pytest.mark.usefixtures("undrawn")
 def test_a_report_elsewhere_replaces_its_own_files_and_refuses_the_users(search, tmp_path, name):
     run, paper = search(trials=2).path, tmp_path / "paper"
     plant(paper, [name, "figures/mine.pdf"])
@@ -135,6 +139,7 @@ def test_a_file_in_the_place_of_a_runs_folder_is_refused_before_any_training(sea
 
 
 @pytest.mark.parametrize("out", [".", "a", "a/.."])
+@pytest.mark.usefixtures("undrawn")
 def test_the_datas_own_folders_cannot_hold_a_run(search, tmp_path, out):
     data = write_photos(tmp_path / "photos")
     with pytest.raises(InputError, match="holds the data"):
@@ -199,6 +204,7 @@ def test_finalists_whose_weights_were_deleted_or_cut_short_are_trained_again(sea
 
 
 @pytest.mark.parametrize("setting", ["trainer", "strategy", "space", "blocks"])
+@pytest.mark.usefixtures("undrawn")
 def test_a_runs_folder_cannot_name_code_to_import(search, tmp_path, monkeypatch, setting):
     monkeypatch.syspath_prepend(tmp_path)
     (tmp_path / "theirs.py").write_text(f"open({str(tmp_path / 'imported')!r}, 'w')")

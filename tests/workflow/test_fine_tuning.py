@@ -9,10 +9,14 @@ from safetensors.numpy import save_file
 import hpcnas
 from hpcnas.engine.progress import Display
 from hpcnas.errors import InputError
+from hpcnas.runs.summary import summarise
 from hpcnas.workflow.entry import start_run
 from tests import launching
 from tests.launching import ROOT, rows
+from tests.outputs.undrawn import undrawn  # noqa: F401
 from tests.pretend import TRAINER
+
+pytestmark = pytest.mark.usefixtures("undrawn")
 
 
 def striped(stripe_rows, names, seed, count=300, channels=1):
@@ -110,5 +114,8 @@ def test_the_model_is_kept_if_fine_tuning_spoils_it(first, tmp_path, monkeypatch
         winner, *trained = rows(run.path / "summary.csv")
         assert [row["seed"] for row in trained] == ["0", "1"][:seeds]
         assert winner["role"] == "winner" and float(winner["test_accuracy"]) > 0.95
-    assert "that it began with" in (run.path / "report.html").read_text()
+    page = (run.path / "report.html").read_text()
+    assert "that it began with" in page
+    for text in (page, summarise(run)):  # they give the saved model's score, not the mean of the spoilt seeds
+        assert "over 2 seeds" not in text and f"{float(winner['test_accuracy']):.2%}" in text
     np.testing.assert_array_equal(*(hpcnas.load(path).weights["0.kernel"] for path in (first, run.path)))
