@@ -40,8 +40,8 @@ def main(parent: Connection) -> None:
     except Exception as error:
         parent.send(Retired(_explain(error, placement)))
         return
-    host = "" if placement.gpu else placement.host
-    parent.send(Ready(placement.name, trainer.model, slots, placement.cores, placement.gpus_on_node, host))
+    facts = placement.cores, placement.gpus_on_node, placement.lends_within, placement.gpu or ""
+    parent.send(Ready(placement.name, trainer.model, slots, *facts))
     outbox: queue.SimpleQueue[Report] = queue.SimpleQueue()
 
     def carry_out(order: Order) -> None:

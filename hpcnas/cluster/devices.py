@@ -29,6 +29,7 @@ class Placement:
     sharers: int = 1  # workers on that GPU or, without one, on the node
     workers_on_node: int = 1
     gpus_on_node: tuple[str, ...] = ()  # the UUIDs of those that any of its workers can see
+    lends_gpu: bool = False  # whether the node's workers each have a GPU, and can see each other's
 
     @property
     def name(self) -> str:
@@ -38,7 +39,14 @@ class Placement:
     def slots(self) -> int:
         return max(1, GPU_SLOTS // self.sharers) if self.gpu else 1
 
-    def environment(self) -> dict[str, str]:
+    @property
+    def lends_within(self) -> str:
+        """Names the workers that can borrow this one's device, if any can."""
+        if self.gpu is None:
+            return self.host
+        return f"{self.host}:gpus" if self.lends_gpu else ""
+
+    def environment(self, lent_gpus: tuple[str, ...] = ()) -> dict[str, str]:
         """Returns the trainer's environment. It names the platform, so that JAX cannot fall back to a CPU."""
         if self.gpu is None:
             return {
@@ -49,7 +57,8 @@ class Placement:
                 "MALLOC_ARENA_MAX": "1",  # a thread's own arena would do so in spite of the other two
                 "MALLOC_TRIM_THRESHOLD_": str(1 << 32),
             }
-        gpu = {"JAX_PLATFORMS": "cuda", "CUDA_DEVICE_ORDER": "PCI_BUS_ID", "CUDA_VISIBLE_DEVICES": self.gpu}
+        visible = ",".join([self.gpu, *lent_gpus])
+        gpu = {"JAX_PLATFORMS": "cuda", "CUDA_DEVICE_ORDER": "PCI_BUS_ID", "CUDA_VISIBLE_DEVICES": visible}
         if os.environ.keys() & {"XLA_CLIENT_MEM_FRACTION", "XLA_PYTHON_CLIENT_MEM_FRACTION"}:
             return gpu
         return gpu | {"XLA_CLIENT_MEM_FRACTION": f"{GPU_MEMORY / self.sharers:.3f}"}
@@ -103,4 +112,5 @@ def place_among(index: int, workers: list[Allowed]) -> Placement:
         gpu_name=f"gpu{gpu}" if all_see_the_same or gpus[gpu] == gpu else gpus[gpu],
         sharers=taken.count(taken[index]),
         gpus_on_node=tuple({uuid: None for worker in workers for uuid in worker.gpus.values()}),
+        lends_gpu=all_see_the_same and len(workers) <= len(gpus),
     )

@@ -4,7 +4,7 @@ import time
 from multiprocessing.connection import wait
 
 from hpcnas.cluster.devices import Allowed, identified_gpus, own_cores, place_among
-from hpcnas.cluster.protocol import Order, Report, Setup
+from hpcnas.cluster.protocol import Lend, Order, Report, Setup
 from hpcnas.cluster.worker import Worker
 from hpcnas.planning.policy import Policy
 
@@ -40,7 +40,7 @@ class LocalPool:
             self._workers[index + 1] = Worker(setup, place_among(index, [Allowed(cores, gpus)] * count))
         return list(self._workers)
 
-    def send(self, rank: int, order: Order) -> None:
+    def send(self, rank: int, order: Order | Lend) -> None:
         self._workers[rank].submit(order)
 
     def receive(self, timeout_s: float) -> list[tuple[int, Report]]:

@@ -14,7 +14,7 @@ from mpi4py import MPI
 
 from hpcnas.cluster import signals
 from hpcnas.cluster.devices import Allowed, identified_gpus, own_cores, place_among
-from hpcnas.cluster.protocol import Order, Report, Setup, Signalled
+from hpcnas.cluster.protocol import Lend, Order, Report, Setup, Signalled
 from hpcnas.cluster.worker import Worker
 
 WORLD = MPI.COMM_WORLD
@@ -80,7 +80,7 @@ class MpiPool:
             self._post.send(rank, setup)
         return self._ranks
 
-    def send(self, rank: int, order: Order) -> None:
+    def send(self, rank: int, order: Order | Lend) -> None:
         self._post.send(rank, order)
 
     def receive(self, timeout_s: float) -> list[tuple[int, Report]]:

@@ -40,6 +40,11 @@ class Order:
 
 
 @dataclass(frozen=True)
+class Lend:
+    """Tells an idle worker to free its GPU for another worker, until its own next order."""
+
+
+@dataclass(frozen=True)
 class Checked:
     """What a worker found wrong with its node. A run cannot work with a fault, but can with a warning."""
 
@@ -55,7 +60,8 @@ class Ready:
     slots: int
     cores: tuple[int, ...] = ()
     gpus_on_node: tuple[str, ...] = ()
-    lends_within: str = ""  # a CPU worker's host, whose other workers can borrow its cores
+    lends_within: str = ""  # workers that give the same name can borrow each other's devices
+    gpu: str = ""  # its entry of CUDA_VISIBLE_DEVICES
 
 
 @dataclass(frozen=True)
@@ -91,7 +97,7 @@ class Pool(Protocol):
     def start(self, setup: Setup) -> list[int]:
         """Starts the workers, and returns their ranks. Each then reports that it is Ready or Retired."""
 
-    def send(self, rank: int, order: Order) -> None:
+    def send(self, rank: int, order: Order | Lend) -> None:
         """Sends an order to a worker without blocking."""
 
     def receive(self, timeout_s: float) -> list[tuple[int, Report]]:

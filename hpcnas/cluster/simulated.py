@@ -4,7 +4,7 @@ import heapq
 import itertools
 from collections.abc import Callable
 
-from hpcnas.cluster.protocol import HEARTBEAT_S, Alive, Finished, Order, Ready, Report, Setup
+from hpcnas.cluster.protocol import HEARTBEAT_S, Alive, Finished, Lend, Order, Ready, Report, Setup
 from hpcnas.training.job import Job, Outcome
 
 
@@ -17,8 +17,11 @@ class SimulatedPool:
         pretend: Callable[[Job], Outcome],
         real_clock: Callable[[], float] = lambda: 0.0,
         slots: int = 1,
+        workers_a_node: int = 1,
+        on_gpus: bool = False,
     ) -> None:
         """A job takes as long as its outcome says. Rank 0's own work takes as long as `real_clock` says."""
+        self._workers_a_node, self._on_gpus = workers_a_node, on_gpus
         self._ranks, self._pretend, self._real = list(range(1, workers + 1)), pretend, real_clock
         self._clock, self._last_real = 0.0, self._real()
         self._due: list[tuple[float, int, int, Report]] = []
@@ -27,11 +30,16 @@ class SimulatedPool:
 
     def start(self, setup: Setup) -> list[int]:
         for rank in self._ranks:
-            self._schedule(self.now(), rank, Ready(f"simulated:{rank}", "simulated", self._slots))
+            node, place = divmod(rank - 1, self._workers_a_node)
+            gpu = str(place) if self._on_gpus else ""
+            ready = Ready(f"simulated:{rank}", "simulated", self._slots, (place,), (), f"node{node}", gpu)
+            self._schedule(self.now(), rank, ready)
             self._schedule(self.now() + HEARTBEAT_S * rank / len(self._ranks), rank, Alive())
         return self._ranks
 
-    def send(self, rank: int, order: Order) -> None:
+    def send(self, rank: int, order: Order | Lend) -> None:
+        if isinstance(order, Lend):
+            return
         now = self.now()
         outcome = self._pretend(order.job)
         self._last_real = self._real()

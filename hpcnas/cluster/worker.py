@@ -16,6 +16,7 @@ from hpcnas.cluster.protocol import (
     Checked,
     Finished,
     Key,
+    Lend,
     Order,
     Ready,
     Report,
@@ -33,6 +34,7 @@ _MOST_FAULTS = 6
 _MOST_BATCH_HALVINGS = 6
 JOBS_A_TRAINER = 250  # then it is replaced, since JAX keeps a little memory for each program it has seen
 _LEAST_START_S = 120.0  # importing JAX from a busy shared file system is slow
+_GROUP_HANG_S = 180.0  # GPUs that cannot reach each other wait for ever, and one alone would still do
 
 
 @dataclass
@@ -61,6 +63,7 @@ class Worker:
         self._last_report = self._last_watch = time.monotonic()
         self._faults = 0  # in a row
         self._kills = 0
+        self._may_borrow = True  # until something goes wrong on other workers' GPUs
         self._scratch = ExitStack()
         self._launch()
 
@@ -68,7 +71,15 @@ class Worker:
     def has_room(self) -> bool:
         return self._announced and len(self._waiting) + len(self._running) < self._slots
 
-    def submit(self, order: Order) -> None:
+    def submit(self, order: Order | Lend) -> None:
+        if self.retired:
+            return
+        if isinstance(order, Lend):
+            self.close()
+            self._launch(set_up=False)
+            return
+        if self._is_lending:
+            self._set_up()
         self._waiting.append(_Held(order, time.monotonic() - self._freed.popleft() if self._freed else 0.0))
         self._feed()
 
@@ -101,11 +112,14 @@ class Worker:
         self.connection.close()
         self._scratch.close()
 
-    def _launch(self) -> None:
+    def _launch(self, set_up: bool = True) -> None:
+        """Starts a trainer on the GPUs that the next job wants. It takes none until it is set up."""
+        self._borrowed = self._gpus_to_borrow()
         inherited = {
             name: value for name, value in os.environ.items() if not name.startswith(_LAUNCHER_VARIABLES)
         }
-        environment = inherited | self._placement.environment() | {"PYTHONPATH": os.pathsep.join(sys.path)}
+        environment = inherited | self._placement.environment(self._borrowed)
+        environment["PYTHONPATH"] = os.pathsep.join(sys.path)
         if self._placement.gpu:  # it keeps compiled kernels in a file, and is killed before it can tidy up
             environment["TMPDIR"] = self._scratch.enter_context(TemporaryDirectory(prefix="hpcnas-"))
         # From birth the child is deaf to the signals that launchers pass around.
@@ -114,15 +128,24 @@ class Worker:
             self._process, self.connection = spawn("hpcnas.cluster.child", self._placement.cores, environment)
         finally:
             signal.pthread_sigmask(signal.SIG_SETMASK, mask)
-        self._ready, self._launched, self._served = False, time.monotonic(), 0
+        self._ready, self._served, self._is_lending = False, 0, True
+        if set_up:
+            self._set_up()
+
+    def _set_up(self) -> None:
+        self._launched, self._is_lending = time.monotonic(), False
         self._tell((self._setup, self._placement, self._slots))
+
+    def _gpus_to_borrow(self) -> tuple[str, ...]:
+        return self._waiting[0].order.job.lent_gpus if self._waiting and self._may_borrow else ()
 
     def _tell(self, message: object) -> None:
         with suppress(ConnectionError):  # the next poll finds the trainer dead
             self.connection.send(message)
 
     def _feed(self) -> None:
-        if self._served >= JOBS_A_TRAINER and not self._running and not self.retired:
+        is_spent = self._served >= JOBS_A_TRAINER or self._borrowed != self._gpus_to_borrow()
+        if is_spent and not self._running and not self.retired:
             self.close()
             self._launch()
         while self._ready and self._waiting and self._served < JOBS_A_TRAINER:
@@ -159,16 +182,17 @@ class Worker:
                 self._faults = 0
                 return [Finished(key, outcome, self._running.pop(key).waited_s)]
             case Retired(reason):
-                return self._retire(reason)
+                return self._lost("error", reason) if self._borrowed else self._retire(reason)
         return []
 
     def _watch(self) -> list[Report]:
         now, hang_s = time.monotonic(), self._setup.hang_s
+        hang_s = min(hang_s, _GROUP_HANG_S) if self._borrowed else hang_s
         if now - self._last_watch > HEARTBEAT_S:  # this process was suspended, and probably its trainer too
             for held in self._running.values():
                 held.last_progress = now
         self._last_watch = now
-        if not self._ready and now - self._launched > max(hang_s, _LEAST_START_S):
+        if not (self._ready or self._is_lending) and now - self._launched > max(hang_s, _LEAST_START_S):
             return self._lost("hung", "the trainer hung")
         for held in self._running.values():
             deadline_s = held.order.job.deadline_s if isinstance(held.order.job, CandidateJob) else None
@@ -180,6 +204,9 @@ class Worker:
 
     def _lost(self, status: Status, message: str) -> list[Report]:
         """Restarts the trainer after a fault. A job is blamed only if it ran alone, or ran out of time."""
+        if self._borrowed:
+            self._stop_borrowing(message)
+            return []
         if not self._ready:
             return self._retire(f"{message} while starting")
         self._faults += status not in ("out_of_time", "out_of_memory")
@@ -202,6 +229,15 @@ class Worker:
                 self._at_once = max(len(suspects) // 2, 1)
         self._launch()
         return []
+
+    def _stop_borrowing(self, message: str) -> None:
+        """Goes on with its own GPU alone, without blaming the job. A full training has its checkpoint."""
+        name = self._placement.name
+        print(f"hpcnas: {name} goes on alone, since several GPUs failed together: {message}", file=sys.stderr)
+        self.close()
+        self._waiting.extendleft(self._running.values())
+        self._running, self._may_borrow = {}, False
+        self._launch()
 
     def _retire(self, reason: str) -> list[Report]:
         self.close()

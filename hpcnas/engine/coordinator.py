@@ -14,6 +14,7 @@ from hpcnas.cluster.protocol import (
     Alive,
     Finished,
     Key,
+    Lend,
     Order,
     Pool,
     Ready,
@@ -26,6 +27,7 @@ from hpcnas.engine import placement
 from hpcnas.engine.phase import Assignment, Phase
 from hpcnas.engine.progress import Display
 from hpcnas.errors import Stopped, UserError
+from hpcnas.planning.inputs import Allocation
 from hpcnas.runs.events import Clock, Dispatch, Result, Trial, WorkerRetired
 from hpcnas.runs.run import LiveRun
 from hpcnas.training.job import FullJob
@@ -44,7 +46,7 @@ _CHECKPOINTED_S = 120.0  # a full training that has run this long has saved some
 class _Running(NamedTuple):
     rank: int
     assignment: Assignment
-    lenders: list[Ready]
+    lenders: list[int]  # the ranks whose devices it borrows
 
 
 @contextmanager
@@ -68,7 +70,7 @@ class Coordinator:
         self._earlier_s = run.history.elapsed_s
         self._last_heard: dict[int, float] = {}  # of every rank that is not retired
         self._idle: deque[int] = deque()  # a rank for each free slot
-        self._free_groups: dict[int, list[Ready]] | None = None  # lenders by leader; None if out of date
+        self._free_groups: dict[int, list[int]] | None = None  # lenders by leader; None if out of date
         self._running: dict[Key, _Running] = {}
         self._orphans: deque[Assignment] = deque()  # to be run again
         self._abandoned: set[Key] = set()  # still running, although their phase is over
@@ -88,14 +90,15 @@ class Coordinator:
         return len({worker.device for worker in self.workers.values()})
 
     @property
-    def slots(self) -> float:
-        """How many candidates share a device, on average."""
-        return sum(worker.slots for worker in self.workers.values()) / self.devices
-
-    @property
-    def pools(self) -> tuple[int, ...]:
-        """The sizes of the sets of devices that can share a training."""
-        return tuple(map(len, placement.pools(self.workers.values())))
+    def allocation(self) -> Allocation:
+        """The devices as the planner sees them, and the time that has been spent."""
+        workers = self.workers.values()
+        return Allocation(
+            tuple(map(len, placement.pools(workers))),
+            spent_s=self.now(),
+            slots=sum(worker.slots for worker in workers) / self.devices,
+            on_gpus=any(worker.gpu for worker in workers),
+        )
 
     def start(self, setup: Setup) -> None:
         """Starts the workers and waits for them. Those much later than the first join in when they can."""
@@ -135,33 +138,39 @@ class Coordinator:
             ]
             self.run.record(*map(self._dispatch_event, placed))
             for running in placed:
-                rank, assignment, lenders = self._running[running.assignment.key] = running
-                self._idle.remove(rank)
-                if self._free_groups:
-                    del self._free_groups[rank]
-                job = replace(assignment.job, lent=tuple(lender.cores for lender in lenders))
-                self._pool.send(rank, Order(assignment.key, job.later(self.now())))
+                self._send(running)
             if len(jobs) < len(places):
                 return True
         return False
 
-    def _free_places(self, devices_each: int) -> Iterator[tuple[int, list[Ready]]]:
-        """Yields the ranks with a free slot, each with the idle workers that lend it their cores."""
+    def _send(self, running: _Running) -> None:
+        rank, assignment, lenders = self._running[running.assignment.key] = running
+        self._idle.remove(rank)
+        if self._free_groups:
+            del self._free_groups[rank]
+        job, lent = assignment.job.later(self.now()), [self.workers[lender] for lender in lenders]
+        if self.workers[rank].gpu:
+            job = replace(job, lent_gpus=tuple(lender.gpu for lender in lent))
+            for lender in lenders:
+                self._pool.send(lender, Lend())
+        else:
+            job = replace(job, lent=tuple(lender.cores for lender in lent))
+        self._pool.send(rank, Order(assignment.key, job))
+
+    def _free_places(self, devices_each: int) -> Iterator[tuple[int, list[int]]]:
+        """Yields the ranks with a free slot, each with the idle ranks that lend it their devices."""
         if not devices_each:
             return ((rank, []) for rank in self._idle)
         if self._free_groups is None:
             self._free_groups = self._group_idle_workers(devices_each)
         return iter(self._free_groups.items())
 
-    def _group_idle_workers(self, devices_each: int) -> dict[int, list[Ready]]:
-        busy = {
-            worker.device
-            for rank, _, lenders in self._running.values()
-            for worker in (self.workers[rank], *lenders)
-        }
+    def _group_idle_workers(self, devices_each: int) -> dict[int, list[int]]:
+        ranks = (own for rank, _, lenders in self._running.values() for own in (rank, *lenders))
+        busy = {self.workers[rank].device for rank in ranks if rank in self.workers}
         free = {self.workers[rank]: rank for rank in self._idle if self.workers[rank].device not in busy}
         groups = placement.groups(free, devices_each if self._lending else 1)
-        return {free[leader]: lenders for leader, *lenders in groups}
+        return {free[leader]: [free[lender] for lender in lenders] for leader, *lenders in groups}
 
     def _dispatch_event(self, running: _Running) -> Dispatch:
         rank, assignment, lenders = running
@@ -180,9 +189,7 @@ class Coordinator:
             flops=cost.flops,
             rank=rank,
             device=self.workers[rank].device,
-            lenders=tuple(other for other in self.workers if self.workers[other] in lenders)
-            if lenders
-            else (),
+            lenders=tuple(lenders),
             started_s=now,
             pretrained=job.pretrained,
             rung=assignment.rung,

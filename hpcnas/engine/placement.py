@@ -1,4 +1,4 @@
-"""Groups idle devices for data-parallel training: a CPU worker can lend its cores to another on its host."""
+"""Groups idle devices for data-parallel training: a worker can lend its device to another on its host."""
 
 from collections import defaultdict
 from collections.abc import Iterable
@@ -7,7 +7,7 @@ from hpcnas.cluster.protocol import Ready
 
 
 def pools(workers: Iterable[Ready]) -> list[list[Ready]]:
-    """Returns each device once, in sets that can share a training. A GPU is a set by itself."""
+    """Returns each device once, in sets that can share a training."""
     neighbours = defaultdict(list)
     for worker in sorted(
         {worker.device: worker for worker in workers}.values(), key=lambda worker: worker.cores

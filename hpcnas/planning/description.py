@@ -15,6 +15,7 @@ def describe_search(plan: Plan, problem: Problem, trials: int | None, policy: Po
     first, *later = (f"{epochs * policy.halving_factor**rung:.2f}" for rung in range(plan.rungs))
     return (
         f"until {' or '.join(ends)}; a candidate trains for {first} epochs"
+        + (f" in each of {plan.folds} folds" if plan.folds else "")
         + (f" (the best go on to {', then '.join(later)})" if later else "")
         + (f" and has at most {plan.max_flops:,.0f} FLOPs" if plan.max_flops else "")
     )
@@ -22,6 +23,7 @@ def describe_search(plan: Plan, problem: Problem, trials: int | None, policy: Po
 
 def describe_plan(plan: Plan, problem: Problem, allocation: Allocation, speed: Speed, policy: Policy) -> str:
     """Says what an allocation would buy, in a few lines."""
+    problem = problem.with_folds(plan.folds)
     lines = {"Search": describe_search(plan, problem, allocation.trials, policy)}
     space = problem.space(plan.max_flops, plan.choices)
     for network in space.starting_networks()[:1]:
@@ -34,11 +36,11 @@ def describe_plan(plan: Plan, problem: Problem, allocation: Allocation, speed: S
             count = allocation.devices * (plan.search_until_s - allocation.spent_s) / candidate_s
             lines["Candidates"] = f"about {max(min(count, allocation.trials or count), 1):,.0f} of that size"
     needed = trainings_needed(problem, policy)
-    final_round = FinalRound.on(
-        allocation.pools, needed if allocation.time_s else allocation.devices, problem.recipe.batch, policy
-    )
+    at_once = needed if allocation.time_s else allocation.devices
+    final_round = FinalRound.on(allocation, at_once, problem.recipe.batch, policy, plan.most_gpus)
+    epochs = float(f"{plan.expected_epochs:.3g}")
     lines["Final round"] = (
-        f"{max(final_round.parallel, needed)} of about {plan.expected_epochs:.3g} epochs, "
+        f"{max(final_round.parallel, needed, plan.finalists)} of about {epochs:g} epochs, "
         f"{final_round.parallel} at once on {final_round.group_size} of the devices each"
     )
     if choices := {**(plan.choices or {}), **problem.choices}:

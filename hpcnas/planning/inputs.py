@@ -1,7 +1,7 @@
 """What the planner is told: the problem, the allocation, and what has been measured."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from hpcnas.architecture import Task
@@ -22,15 +22,32 @@ class Problem:
     stops_early: bool = False  # whether the strategy wants successive halving
     pareto: bool = False
     has_named_baseline: bool = False
+    can_cross_validate: bool = False  # whether the planner may choose that, for want of validation images
+    zoom: float = 1  # the usual resolution over the images', where they were decoded larger than usual
 
     def space(self, max_flops: float | None = None, planned: Mapping[str, list] | None = None) -> Space:
         """Returns the space under a planned limit and planned choices. The user's choices come first."""
-        choices = Choices(
-            **{name: tuple(values) for name, values in {**(planned or {}), **self.choices}.items()}
-        )
+        lists = {"resolution": self.resolutions(), **(planned or {}), **self.choices}
+        choices = Choices(**{name: tuple(values) for name, values in lists.items()})
         return self.space_type(
             self.task, self.limits._replace(flops=max_flops or self.limits.flops, choices=choices)
         )
+
+    def resolutions(self, growth: float = 1) -> list[int]:
+        """Lists the resolutions for images that are larger than usual, from `growth` times the usual down."""
+        side = min(self.zoom * growth, 1) * max(self.task.shape[:2])
+        return [round(share * side) for share in (1, 2 / 3, 1 / 2) if self.zoom < 1]
+
+    def with_folds(self, folds: int | None) -> Problem:
+        """Returns the problem whose candidates are cross-validated, if a number of folds is given."""
+        return replace(self, recipe=replace(self.recipe, folds=folds)) if folds else self
+
+    @property
+    def usual_task(self) -> Task:
+        """The task at the usual resolution, by which the size of its networks is judged."""
+        height, width, channels = self.task.shape
+        height, width = (max(round(self.zoom * side), 1) for side in (height, width))
+        return self.task._replace(shape=(height, width, channels))
 
     @property
     def plans_augmentation(self) -> bool:
@@ -46,13 +63,12 @@ class Problem:
 class Allocation:
     """The budget, and the devices that spend it."""
 
-    pools: tuple[
-        int, ...
-    ]  # the sizes of the sets of devices that can share a training, such as a node's cores
+    pools: tuple[int, ...]  # sizes of the sets of devices that can share a training, such as a node's cores
     time_s: float | None = None
     trials: int | None = None
     spent_s: float = 0.0
     slots: float = 1  # candidates that share a device, so that each has only that part of its speed
+    on_gpus: bool = False
 
     @property
     def devices(self) -> int:

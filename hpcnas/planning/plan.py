@@ -16,3 +16,6 @@ class Plan:
     families: int = 0
     """How many starting networks are compared even after `search_until_s`, up to `families_until_s`."""
     families_until_s: float | None = None
+    folds: int | None = None  # in which candidates are cross-validated, if the planner chose that
+    finalists: int = 0  # that are trained even if they must take turns, since there is time to spare
+    most_gpus: int = 1  # that share a finalist's training

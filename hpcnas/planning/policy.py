@@ -22,13 +22,18 @@ class Policy:
 
     # The size of the networks
     least_size: float = 1 / 20  # in usual FLOPs; a guess
-    most_size: float = 48  # a guess
+    most_size: float = 48  # on one device and `usual_images`; a guess
+    # A larger network needs more images, and is worth its risk only beside others that are trained too.
+    most_size_growth: float = 1 / 3  # the power of devices times images with which that rises; a guess
+    usual_resolution_flops: float = 3e8  # above this the resolution grows; a guess below ResNet-18's at 96x96
+    resolution_growth: float = 1 / 3  # its power of the FLOPs, which brings ResNet-18's to 224x224
     size_step: float = 1.1  # between the limits that are tried; finer than the space's widths
     usual_epochs: float = 12  # tuned: for a network of usual size on `usual_images`
     usual_images: int = 50_000  # the size of the data sets on which the recipe was tuned
     epochs_growth: float = 2 / 3  # tuned: epochs rise with this power of the FLOPs
     least_epochs: float = 2  # a guess
-    most_epochs: float = 100  # a guess: more gained little in tuning
+    most_epochs: float = 300  # the usual length of large networks' published trainings
+    most_epochs_for_few_images: float = 100  # a guess: more gained little in tuning
     spare_epochs: float = 4  # times the planned ones that a quick finalist may take; a guess
 
     # The search's share of the time rises with the square root of the epochs that the allocation could buy.
@@ -55,6 +60,11 @@ class Policy:
     first_rung_share: float = 2 / 3  # of an even share of the steps; a guess
     rung_rounding: float = 0.3  # a rung is added once 70% of it fits, on a logarithmic scale; a guess
 
+    # Few validation images rank candidates badly, so a search with time to spare cross-validates them.
+    few_val_images: int = 1000  # at 90% accuracy, their standard error is about a point
+    folds: int = 5  # the usual number
+    least_cross_validated: int = 100  # candidates, each trained fully in every fold; a guess
+
     # Families of network are compared first, since they differ by tens of points after seconds.
     families_share: float = 0.25  # of the time, at most; a guess
     second_rung_share: float = 0.42  # of the time, by which a rival must have proved its lead; a guess
@@ -67,6 +77,7 @@ class Policy:
 
     # The final round
     front_networks: int = 4  # that --pareto trains at least; a guess
+    ensemble_members: int = 8  # that time to spare is used for; four had 0.88 of the errors of one
     closing_s: float = 8.0  # measured: to save the model, write the tables and the report, and leave MPI
     closing_s_a_trial: float = 150e-6  # measured
     between_trainings_s: float = 6.0  # measured: to compile a training and validate it
@@ -76,6 +87,12 @@ class Policy:
     least_slice: int = 32  # images of a batch for each of them, which batch norm needs; a guess
     group_gain: float = 0.8  # measured on two cores: n of them train this power of n times as fast
     least_used: float = 0.8  # of the devices, when they are grouped; a guess
+    # GPUs on one training. None of these has been measured on several cards.
+    most_gpus_in_a_group: int = 8  # a large node
+    gpu_group_growth: float = 1 / 3  # its power of all GPUs, so that the ensemble grows too; a guess
+    least_gpu_slice: int = 16  # images of a batch for each; batch norm still sees them all; a guess
+    least_gpu_flops: float = 4e10  # of a slice's forward pass: an H100 then computes more than it waits
+    regrouping_s: float = 30.0  # to start a trainer on a group, and again on one GPU; a guess
 
     # Regularisation
     most_decay_doublings: int = 3  # tuned on 4,000 images; a guess below that

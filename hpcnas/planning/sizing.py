@@ -23,7 +23,7 @@ class Sizing:
         self._problem, self._allocation, self._speed, self._steps = problem, allocation, speed, steps
         self._recipe, self._final_round = problem.recipe, final_round
         self._policy: Policy = final_round.policy
-        self._usual = usual_flops(problem.task)
+        self._usual = usual_flops(problem.usual_task)
         recipe = self._recipe
         self._halves = problem.stops_early and not (recipe.search_epochs or recipe.folds > 1)
         self._families = 1 + len(problem.space().other_families()) if self._halves else 1
@@ -36,16 +36,24 @@ class Sizing:
             policy.spare_epochs * self._epochs_for(limit), recipe.full_epochs(problem.images)
         )
         max_flops, flops, search_s = problem.limits.flops, limit, policy.unsized_search_share * left_s
+        finalists = 0
         if problem.space_type.sizable:
             max_flops, flops = limit, self._starting_flops(limit)
-            # Time that the final round could not use goes to the search.
+            search_s = min(self._search_s(flops), policy.most_search_share * left_s)
+            # Time that one round of finalists could not use goes to further rounds, and then to the search.
             epoch_s = self._epoch_s(limit if recipe.epochs else flops)
-            final_s = policy.finalist_slack * most_epochs * epoch_s + self._final_round.overhead_s()
-            search_s = max(min(self._search_s(flops), policy.most_search_share * left_s), left_s - final_s)
+            round_s = policy.finalist_slack * most_epochs * epoch_s + self._final_round.overhead_s()
+            rounds = self._rounds((left_s - search_s) / round_s)
+            search_s = max(search_s, left_s - rounds * round_s)
+            finalists = rounds * self._final_round.parallel if rounds > 1 else 0
         epochs = min(most_epochs, (left_s - search_s) / self._epoch_s(flops))
-        steps, rungs = self._rungs(search_s / self._speed.step_s(flops), epochs)
-        until_s = self._allocation.spent_s + search_s
-        plan = Plan(max_flops, self._steps or steps, until_s, most_epochs, rungs, expected_epochs=epochs)
+        steps_a_device, until_s = search_s / self._speed.step_s(flops), self._allocation.spent_s + search_s
+        full_steps = self._steps or recipe.steps(self._epochs_for(flops), problem.images)
+        plan = Plan(max_flops, full_steps, until_s, most_epochs, expected_epochs=epochs, finalists=finalists)
+        if self._can_cross_validate(steps_a_device, full_steps):
+            return replace(plan, folds=policy.folds)
+        steps, rungs = self._rungs(steps_a_device, epochs)
+        plan = replace(plan, search_steps=self._steps or steps, rungs=rungs)
         if not self._families_s(flops):
             return plan
         if rungs == 1:  # a family that leads needs a second rung on which to prove it
@@ -54,6 +62,23 @@ class Sizing:
         latest_s = max(self._allocation.spent_s + policy.families_share * left_s, until_s)
         families = min(1 + len(problem.space(max_flops).other_families()), self._families_compared(flops))
         return replace(plan, families=families, families_until_s=latest_s)
+
+    def _rounds(self, affordable: float) -> int:
+        """Counts the rounds of finalists. More than one are trained only to fill an ensemble."""
+        if self._recipe.epochs or self._final_round.needed > 1:
+            return 1
+        wanted = math.ceil(self._policy.ensemble_members / self._final_round.parallel)
+        return max(min(math.floor(affordable), wanted), 1)
+
+    def _can_cross_validate(self, steps_a_device: float, full_steps: int) -> bool:
+        """Says whether enough candidates could be trained fully in every fold."""
+        policy, allocation = self._policy, self._allocation
+        a_device = policy.training_share * steps_a_device / (policy.folds * full_steps)
+        return (
+            self._problem.can_cross_validate
+            and a_device >= policy.least_rounds * allocation.slots
+            and a_device * allocation.devices >= max(policy.least_cross_validated, allocation.trials or 0)
+        )
 
     def _families_compared(self, flops: float) -> int:
         """Counts the families, the first included, whose brief trainings fit in their share of the time."""
@@ -71,8 +96,10 @@ class Sizing:
 
     def _largest_flops(self) -> float:
         policy = self._policy
-        least = max(self._usual * policy.least_size, least_flops(self._problem.task))
-        count = math.floor(math.log(self._usual * policy.most_size / least, policy.size_step)) + 1
+        least = max(self._usual * policy.least_size, least_flops(self._problem.usual_task))
+        scale = self._allocation.devices * self._problem.images / policy.usual_images
+        most = self._usual * policy.most_size * scale**policy.most_size_growth
+        count = math.floor(math.log(most / least, policy.size_step)) + 1
         limits = [least * policy.size_step**power for power in range(count)]
         fitting = (
             flops
@@ -90,9 +117,10 @@ class Sizing:
     def _epochs_for(self, flops: float) -> float:
         """Returns the epochs that a network deserves: more if it is larger, or if the images are fewer."""
         policy = self._policy
-        epochs = policy.usual_epochs * (flops / self._usual) ** policy.epochs_growth
-        epochs *= math.sqrt(policy.usual_images / self._problem.images)
-        return self._recipe.epochs or min(max(epochs, policy.least_epochs), policy.most_epochs)
+        by_size = policy.usual_epochs * (flops / self._usual) ** policy.epochs_growth
+        epochs = by_size * math.sqrt(policy.usual_images / self._problem.images)
+        most = min(max(by_size, policy.most_epochs_for_few_images), policy.most_epochs)
+        return self._recipe.epochs or min(max(epochs, policy.least_epochs), most)
 
     def _epoch_s(self, flops: float) -> float:
         """Returns the final round's seconds for each epoch of a finalist."""

@@ -95,9 +95,9 @@ class Planner:
                 if comes_first or not self._tuned(strongest, left_s)
                 else self.policy.side_share * left_s
             )
-            if size := _largest(own.space.sizes, lambda size: self.frozen_s(own, size) <= allowed_s):  # noqa: B023
+            if size := self._frozen_size(own, allowed_s, on_a_part=comes_first):
                 frozen.append((own.space.name, str(own.space.features(size))))
-                left_s -= self.frozen_s(own, size)
+                left_s = max(left_s - self.frozen_s(own, size), 0)
         tuned = self._tuned(strongest, (1 - self.policy.trials_share) * left_s)
         if not self.trial_s(tuned, left_s):
             tuned = self._tuned(strongest, left_s) or self._tuned(self._by_cost(), left_s)
@@ -136,8 +136,9 @@ class Planner:
         """Estimates one device's time for the features of one image."""
         return own.flop_s * own.space.block.flops(self._shape(own, size))
 
-    def frozen_s(self, own: Screened, size: Shape) -> float:
-        images = min(self.train, self.policy.most_frozen) + self.held_out
+    def frozen_s(self, own: Screened, size: Shape, most_images: int | None = None) -> float:
+        """Estimates the time for a frozen network, whose head is fitted to at most so many images."""
+        images = min(self.train, most_images or self.policy.most_frozen) + self.held_out
         return self.policy.slack * images * self.image_s(own, size) / self.devices + self.policy.heads_s
 
     def trial_s(self, tuned: list[Network], seconds: float) -> float:
@@ -151,6 +152,13 @@ class Planner:
 
     def named(self, name: str) -> Screened:
         return next(own for own in self.screened if own.space.name == name)
+
+    def _frozen_size(self, own: Screened, seconds: float, on_a_part: bool) -> Shape | None:
+        """Returns the highest resolution that the time allows, if need be `on_a_part` of the images."""
+        sizes, part = own.space.sizes, self.policy.screened_without_clock
+        if size := _largest(sizes, lambda size: self.frozen_s(own, size) <= seconds):
+            return size
+        return sizes[0] if on_a_part and self.frozen_s(own, sizes[0], part) <= seconds else None
 
     def _tuned(self, backbones: list[Screened], seconds: float, must: bool = False) -> list[Network]:
         """Gives each way to fine-tune the highest resolution at which it gets its epochs."""

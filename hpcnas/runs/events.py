@@ -46,7 +46,7 @@ class Order:
     flops: int
     rank: int
     device: str = ""
-    lenders: tuple[int, ...] = ()  # the ranks that lend it their cores
+    lenders: tuple[int, ...] = ()  # the ranks that lend it their devices
     started_s: float
     pretrained: str = ""  # the backbone that it starts from, if any
     # Of a candidate:

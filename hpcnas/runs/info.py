@@ -25,6 +25,7 @@ class DataInfo:
     test: int
     notes: tuple[str, ...] = ()
     format: int = 1  # of the release that began the run, whose decoding and splits it keeps
+    high_resolution: bool = False  # whether large images kept more pixels than usual
 
 
 @dataclass(frozen=True)

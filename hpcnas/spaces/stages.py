@@ -15,6 +15,7 @@ _LAST_AVERAGED_MAP = 36  # likewise in a ResNet, whose head has no weights for e
 _LEAST_RESOLUTION = 16  # pixels
 _MOST_WIDENINGS = 3  # in a ResNet; any earlier stages are equally wide
 _LARGE, _WIDEST = 224, 512  # filters in a ResNet's last stage; guesses from ResNet-9 and ResNet-18
+_MOST_BLOCKS, _MOST_A_STAGE = 16, 4  # residual ones; ResNet-34 has as many
 _RESIDUAL = 3  # a stage this deep has two of its convolutions in a residual block
 
 
@@ -49,14 +50,16 @@ class ResNetDesign(NamedTuple):
     growth: float = 1.9
 
     def layers(self, shape: Shape, last_width: float) -> list[Block]:
-        """Large networks grow otherwise than in width: first by work on the largest maps, then by depth."""
+        """Large networks grow by work on the largest maps, then by depth, then by wider early stages."""
         reductions = list(_reductions(shape, _LAST_AVERAGED_MAP))
-        is_large, deepening = last_width >= _LARGE, max(int(2 * math.log2(last_width / _WIDEST)), 0)
+        is_large, most = last_width >= _LARGE, min(_MOST_BLOCKS // len(reductions), _MOST_A_STAGE) - 1
+        deepening = max(min(int(2 * math.log2(last_width / _WIDEST)), most), 0)
+        last_width = max(min(last_width, _WIDEST), last_width / 2 ** ((most + 1) / 2))
         depths = ((int(is_large),) * len(reductions) + self.depths)[-len(reductions) :]
         layers: list[Block] = []
         for stage, (depth, (stride, pool, _)) in enumerate(zip(depths, reductions, strict=True)):
             widenings = min(len(depths) - 1 - stage, _MOST_WIDENINGS)
-            width = round(min(last_width, _WIDEST) / self.growth**widenings)
+            width = round(min(last_width / self.growth**widenings, _WIDEST))
             if is_large and not layers:
                 layers += [ConvBn(width // 2, stride=stride), ConvBn(width, pool=pool)]
             else:

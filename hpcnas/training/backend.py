@@ -4,13 +4,16 @@ On a CPU, compiling is slow and calling a program is cheap, so a step is a chain
 networks share. On a GPU each call costs more than a layer's work, so a network gets one program of its own.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
 
 import jax
+import numpy as np
+from jax import Array
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from hpcnas.training import kernel_cache
 from hpcnas.training.kernels import Layout
@@ -36,6 +39,25 @@ class Backend:
     memory_bytes: int = 0  # of a GPU, that this process may use
     resident_bytes: int = 0  # images up to this size are copied to the device once, others batch by batch
     options: tuple[tuple[str, Any], ...] = ()
+    mesh: Mesh | None = None  # of several GPUs that train together; each holds all weights and images
+
+    def across(self, devices: Sequence[jax.Device]) -> Backend:
+        """Returns the choices for data-parallel training on these GPUs, once they have passed a check."""
+        shared = replace(self, mesh=Mesh(np.array(devices), "batch"))
+        rows = np.arange(8 * len(devices), dtype=np.float32).reshape(-1, 2)
+        np.testing.assert_array_equal(shared.jit(lambda x: shared.split(x).sum(0))(rows), rows.sum(0))
+        return shared
+
+    def split(self, batch: Array) -> Array:
+        """Gives each GPU a slice of a batch, within a program. XLA adds the collectives that it needs."""
+        if not self.mesh or len(batch) % self.mesh.size:
+            return batch
+        return jax.lax.with_sharding_constraint(batch, NamedSharding(self.mesh, PartitionSpec("batch")))
+
+    @property
+    def everywhere(self) -> NamedSharding | None:
+        """Places an array on each of several GPUs."""
+        return NamedSharding(self.mesh, PartitionSpec()) if self.mesh else None
 
     def for_dense_layers(self) -> Backend:
         """Leaves matrix products to Eigen, which beats YNNPACK on long sums."""
@@ -43,6 +65,8 @@ class Backend:
         return replace(self, options=tuple((name, swapped.get(name, value)) for name, value in self.options))
 
     def jit(self, function: Callable, **how: Any) -> Callable:
+        if self.mesh:
+            how |= {"in_shardings": self.everywhere, "out_shardings": self.everywhere}
         return jax.jit(function, compiler_options=dict(self.options) or None, **how)
 
     def part(self, function: Callable, **how: Any) -> Callable:

@@ -31,7 +31,9 @@ class Feed:
         """`zoom` is these images' side over that of the data set's, in whose pixels a recipe measures."""
         self.shape, self.zoom = images.shape[1:], zoom
         self._resident = images.nbytes <= backend.resident_bytes
-        self._images = jax.device_put(split_float64(images)) if self._resident else np.asarray(images)
+        self._images: Any = np.asarray(images)
+        if self._resident:
+            self._images = jax.device_put(split_float64(images), backend.everywhere)
         self._make = _compiled_maker(backend)
 
     def source(self, plans: list[np.ndarray]) -> tuple[Any, list[np.ndarray]]:

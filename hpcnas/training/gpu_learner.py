@@ -45,14 +45,14 @@ class _Programs:
         self._variables = variables = Variables(Architecture(layers), task)
         self._module = Network(Architecture(layers), task.classes, GPU_KERNELS)
         self._optimiser = partial(optimisers.transformation, variables, optimiser)
-        self._make_batch = batch_maker(backend)
+        self._make_batch, self._split = batch_maker(backend), backend.split
         params = {name: jax.ShapeDtypeStruct(own.shape, own.dtype) for name, own in variables.params.items()}
         self.optimiser_state = jax.eval_shape(self._optimiser(0.0).init, params)
         self.train = GpuProgram(self._scan, backend, donate_argnums=0)
         self.infer = GpuProgram(self._infer, backend)
 
     def _infer(self, weights: Arrays, x: Array) -> Any:
-        return self._module.apply(self._variables.nested(weights), x)
+        return self._module.apply(self._variables.nested(weights), self._split(x))
 
     def _scan(
         self,
@@ -65,7 +65,8 @@ class _Programs:
     ) -> tuple:
         def step_if_counted(state: TrainState, given: tuple[Step, Array]) -> tuple[TrainState, tuple]:
             step, counts = given
-            moved, measured = self._step(state, step, self._make_batch(images, step.plan, scaling), settings)
+            x = self._split(self._make_batch(images, step.plan, scaling))
+            moved, measured = self._step(state, step, x, settings)
             nothing = jax.tree.map(jnp.zeros_like, measured)
             # A select, since a branch would make the GPU wait for the host.
             return jax.tree.map(partial(jnp.where, counts), (moved, measured), (state, nothing))
@@ -104,7 +105,7 @@ class _JittedNetwork:
 
 
 class GpuLearner(Learner):
-    """Trains one network on a GPU. The tests also run it on a CPU."""
+    """Trains one network on a GPU, or on several together. The tests also run it on a CPU."""
 
     def __init__(self, architecture: Architecture, task: Task, recipe: Recipe, backend: Backend) -> None:
         super().__init__(architecture, task, recipe)

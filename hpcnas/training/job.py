@@ -24,6 +24,7 @@ class Job:
     pretrained: str = ""  # the name of the backbone that its network starts from, if any
     deadline_s: float | None = None  # seconds from now; each kind of job says what it does about that
     lent: tuple[tuple[int, ...], ...] = ()  # the cores of each idle CPU worker that it may use
+    lent_gpus: tuple[str, ...] = ()  # likewise each idle GPU, as an entry of CUDA_VISIBLE_DEVICES
     memory_share: float = 1.0  # of its GPU's memory, or of its node's
     batch_halvings: int = 0  # one for each time that it has run out of memory
 

@@ -106,10 +106,11 @@ class Trainer:
 
 
 def open_trainer(data_folder: Path, options: DataOptions) -> Trainer:
-    """Returns a trainer on this process's device, and raises if that device cannot compute."""
-    detect().jit(lambda x: x @ x)(np.ones((8, 8), np.float32)).block_until_ready()
+    """Returns a trainer on this process's devices, and raises if they cannot compute."""
+    backend = detect().across(jax.devices()) if detect().fused and jax.device_count() > 1 else detect()
+    backend.jit(lambda x: x @ x)(np.ones((8, 8), np.float32)).block_until_ready()
     gc.freeze()  # or every full collection would walk through all that JAX has imported
-    return Trainer(open_dataset(data_folder, options), detect())
+    return Trainer(open_dataset(data_folder, options), backend)
 
 
 class _Stopwatch:

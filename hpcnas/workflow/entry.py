@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Any
 
+from hpcnas.cluster.devices import visible_gpus
 from hpcnas.cluster.local import LocalPool
 from hpcnas.cluster.protocol import Pool
 from hpcnas.config.resolving import CodeNotNamed, resolve
@@ -13,7 +14,7 @@ from hpcnas.runs.info import Command
 from hpcnas.runs.run import Run
 from hpcnas.runs.summary import summarise
 from hpcnas.workflow.fine_tuning import FineTuning
-from hpcnas.workflow.loading import Source, load_data
+from hpcnas.workflow.loading import Source, load_data, load_for_search
 from hpcnas.workflow.pretrained_start import start_weights
 from hpcnas.workflow.search import run_search
 from hpcnas.workflow.train import Start, run_training
@@ -47,9 +48,11 @@ def start_run(
         data = load_data(settings)
         start = Start(str(settings.architecture), start_weights(settings, data))
         run = run_training(settings, data, pool, display, [start])
+    elif command == "train":
+        run = run_training(settings, load_data(settings, source), pool, display)
     else:
-        carry_out = run_search if command == "search" else run_training
-        run = carry_out(settings, load_data(settings, source), pool, display)
+        data = load_for_search(settings, source, on_gpus=bool(visible_gpus(settings.device)))
+        run = run_search(settings, data, pool, display)
     display.say(summarise(run))
     write_closing_report(run, display.say)
     return run

@@ -1,8 +1,11 @@
 """Trains the finalists of a search fully."""
 
+from dataclasses import replace
+
+from hpcnas.architecture import parse
 from hpcnas.engine.coordinator import Coordinator
 from hpcnas.engine.full_trainings import FullTrainings
-from hpcnas.planning.final_round import FinalRound
+from hpcnas.planning.final_round import FinalRound, gpu_group_sizes
 from hpcnas.planning.policy import Policy
 from hpcnas.runs.events import Entry, Finalists
 from hpcnas.runs.run import Run
@@ -24,18 +27,26 @@ def train_finalists(
     """Trains the chosen networks. If all of them fail, the next best follow."""
     run, history, attempts = coordinator.run, coordinator.run.history, 0
     chooser = BothKinds(scratch, race, ends_s) if race else scratch
-    # Against the clock, cores do more for one training than for a runner-up's.
-    needed = chooser.needed() if ends_s else coordinator.devices
-    final_round = FinalRound.on(coordinator.pools, needed, job.recipe.batch, policy)
+    plan = history.plan
+    assert plan
+    needed, batch, most_gpus = coordinator.devices, job.recipe.batch, 1
+    if ends_s:  # against the clock, devices do more for one training than for a runner-up's
+        first = history.finalists or chooser.choose(1)
+        needed = 1 if plan.finalists and not race else sum(entry.needed for entry in first)
+        flops = parse(first[0].architecture).cost(coordinator.task).flops if first else 0
+        most_gpus = min(plan.most_gpus, max(gpu_group_sizes(coordinator.devices, batch, flops, policy)))
+    final_round = FinalRound.on(coordinator.allocation, needed, batch, policy, most_gpus)
     # With no clock to race, workers that share a device take turns, so that the ensemble has a choice.
     trainings = final_round.parallel if ends_s else max(final_round.parallel, len(coordinator.workers))
+    in_turns = 0 if race else plan.finalists  # backbones have their own use for spare time
 
     def choose_unless_one_is_left() -> list[Entry]:
         nonlocal attempts
         if attempts == _ATTEMPTS or not _all_failed(run):
             return []
         attempts += 1
-        entries = chooser.choose(trainings)
+        entries = chooser.choose(max(trainings, in_turns))
+        entries = [replace(entry, needed=True) for entry in entries] if in_turns else entries
         run.record(Finalists(at_s=coordinator.now(), entries=entries))
         return entries
 

@@ -10,7 +10,7 @@ from hpcnas.planning.baseline import baseline_like
 from hpcnas.planning.regularisation import FinalAugmentation
 from hpcnas.runs.events import Entry, Trial
 from hpcnas.runs.history import History
-from hpcnas.runs.ranking import best_candidates_first, best_first, wide_leaders
+from hpcnas.runs.ranking import best_candidates_first, best_first, has_odds, wide_leaders
 from hpcnas.runs.tables import pareto_front
 from hpcnas.spaces import Space
 from hpcnas.training.metric_names import Precision
@@ -34,12 +34,6 @@ class FinalistChooser:
     first_network: str  # the safest starting network
     margin: float  # the ratio of odds by which one of another family must lead it, or 0
     doubts_all: bool  # whether every other network must
-
-    def needed(self) -> int:
-        """Counts the trainings that must take place, however few can run at once."""
-        if self.history.finalists:
-            return sum(entry.needed for entry in self.history.finalists)
-        return sum(entry.needed for entry in self.choose(1))
 
     def choose(self, parallel: int) -> list[Entry]:
         """Returns an entry for each of the trainings that can run at once, or more if more are needed."""
@@ -117,6 +111,10 @@ class FinalistChooser:
                 self.doubts_all or self.space.is_of_other_family(parse(network))
             )
 
+        if self.doubts_all and not self.history.finalists:
+            # A further seed of a good network does more for the ensemble than one that is far behind.
+            scores = {own.rung: own.score for own in trials if own.architecture == self.first_network}
+            ranked = [own for own in ranked if not has_odds(scores.get(own.rung, 0), own.score, self.margin)]
         return sorted(ranked, key=lambda trial: is_doubted(trial.architecture))
 
     def _augmented(self, network: str) -> str:

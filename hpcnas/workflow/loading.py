@@ -1,5 +1,6 @@
 """Loads a run's data, and fits its recipe to that data."""
 
+import math
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
@@ -8,6 +9,7 @@ from hpcnas import data
 from hpcnas.config.settings import Settings, TrainingSettings
 from hpcnas.data import DataOptions, Dataset, training_record
 from hpcnas.data.files import is_image, walk
+from hpcnas.data.options import BACKBONE_PIXELS, DEFAULT_PIXELS
 from hpcnas.errors import InputError
 from hpcnas.pretrained import backbones
 from hpcnas.pretrained.files import Files, locate
@@ -19,20 +21,43 @@ from hpcnas.training.recipes import Recipe
 
 Source = Callable[[DataOptions], Dataset]
 
+_HIGH_RESOLUTION_S = 1200.0  # of a search; decoding the images again is then a small part of it
+_MOST_HIGH_RESOLUTION_BYTES = 16e9  # about 100,000 photographs, which a GPU can hold
+_NEARLY = 0.95  # the sides of shrunk images are rounded
 
-def load_data(settings: Settings, source: Source | None = None, trained_on: Path | None = None) -> Dataset:
+
+def load_data(
+    settings: Settings,
+    source: Source | None = None,
+    trained_on: Path | None = None,
+    high_resolution: bool = False,
+) -> Dataset:
     """Decodes and splits the images of `settings.data`, or those of another `source`.
 
     A continued run gets them as the release that began it did.
     """
     options = _after_earlier_models(settings, trained_on)
     if earlier := settings.out and read_info(Path(settings.out)):
-        options = replace(options, format=earlier.data.format)
+        is_large = options.for_backbones or earlier.data.high_resolution
+        options = replace(options, format=earlier.data.format, for_backbones=is_large)
+    elif high_resolution:
+        options = replace(options, for_backbones=True)
     dataset = source(options) if source else data.prepare(settings.data, options)
     recipes_size = settings.full_recipe().val_size
     if settings.val_size or not recipes_size or recipes_size >= len(dataset.val):
         return dataset
     return data.open_dataset(dataset.folder, replace(dataset.options, val_size=recipes_size))
+
+
+def load_for_search(settings: Settings, source: Source | None = None, *, on_gpus: bool) -> Dataset:
+    """Loads a search's data. Large images keep more pixels if GPUs have the time to use them."""
+    usual = load_data(settings, source)
+    was_shrunk = not settings.image_size and math.prod(usual.shape[:2]) > _NEARLY * DEFAULT_PIXELS
+    has_time = on_gpus and (settings.time or 0) >= _HIGH_RESOLUTION_S and settings.space in (None, "default")
+    is_small = usual.images.nbytes * BACKBONE_PIXELS / DEFAULT_PIXELS <= _MOST_HIGH_RESOLUTION_BYTES
+    if was_shrunk and has_time and is_small and not usual.options.for_backbones:
+        return load_data(settings, source, high_resolution=True)
+    return usual
 
 
 def fetch_and_summarise(settings: Settings) -> str:

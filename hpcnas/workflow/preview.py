@@ -1,6 +1,7 @@
 """Runs the plan command, which says what an allocation would buy before anyone queues for it."""
 
 from dataclasses import replace
+from itertools import batched
 from tempfile import TemporaryDirectory
 
 from hpcnas.cluster.devices import GPU_SLOTS, own_cores, visible_gpus
@@ -13,30 +14,35 @@ from hpcnas.planning.description import describe_plan
 from hpcnas.planning.inputs import Allocation, Measurements
 from hpcnas.planning.planner import make_plan
 from hpcnas.planning.regularisation import FLIP
-from hpcnas.workflow.loading import load_data
+from hpcnas.workflow.loading import load_for_search
 from hpcnas.workflow.opening import open_run
 from hpcnas.workflow.probing import probe
 from hpcnas.workflow.search import POLICY, pose_problem
 
 _GPU_START_S = 20.0  # to import JAX and probe; a guess
+_GPUS_A_NODE = 8
 
 
 def preview(settings: Settings, gpu: str | None, launched: float) -> str:
     """Plans for a named kind of GPU from an estimate, or else for this machine's kind from a probe."""
     speed = estimates.gpu_speed(gpu, settings.full_recipe().batch) if gpu else None
-    data = load_data(settings)
-    problem, _ = pose_problem(settings, data)
     own_gpus = [] if gpu else visible_gpus(settings.device)
+    data = load_for_search(settings, on_gpus=bool(gpu or own_gpus))
+    problem, _ = pose_problem(settings, data)
     workers = settings.workers or (1 if gpu else len(own_gpus) or len(own_cores()))
-    allocation = Allocation((1,) * workers if gpu or own_gpus else (workers,), settings.time, settings.trials)
-    allocation = replace(allocation, slots=settings.slots or (GPU_SLOTS if gpu or own_gpus else 1))
+    allocation = Allocation((workers,), settings.time, settings.trials, slots=settings.slots or 1)
+    if gpu or own_gpus:
+        node = len(own_gpus) or _GPUS_A_NODE
+        pools = tuple(map(len, batched(range(workers), node, strict=False)))
+        allocation = replace(allocation, pools=pools, slots=settings.slots or GPU_SLOTS, on_gpus=True)
     if speed:
         allocation = replace(allocation, spent_s=min(_GPU_START_S, (settings.time or 0) / 2))
         plan = make_plan(problem, allocation, Measurements(speed, undecided=frozenset({FLIP})), POLICY)
         device = str(gpu).upper()
         basis = (
             "This is an estimate: nothing was measured, and the speed follows from the card's peak rate. "
-            "A real run probes its GPUs, and which augmentation keeps the labels."
+            f"It assumes nodes of {_GPUS_A_NODE} GPUs. A real run probes its GPUs, and which augmentation "
+            "keeps the labels."
         )
     else:
         # One worker for each device here, as in a real run, since a core is slower among busy neighbours.

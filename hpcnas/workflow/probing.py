@@ -54,7 +54,7 @@ def probe(coordinator: Coordinator, problem: Problem, time_s: float | None, poli
 
 def _widest(design: AnyDesign, size: float, problem: Problem) -> str:
     """Returns the design's text, without augmentation and at `size` times the usual FLOPs."""
-    task, resolutions = problem.task, tuple(problem.choices.get("resolution", ()))
+    task, resolutions = problem.task, tuple(problem.choices.get("resolution", problem.resolutions()))
     plain = Choices(lr=(problem.recipe.lr,), flip=(0,), shift=(0,), resolution=resolutions)
     resized = task._replace(shape=Chain(resizings(task.shape, resolutions)[0]).output(task.shape))
     flops = max(size * usual_flops(resized), least_flops(resized))

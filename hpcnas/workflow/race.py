@@ -200,7 +200,7 @@ class Race:
 
     def _final_round(self) -> FinalRound:
         needed = trainings_needed(self._problem, self._policy) + self._problem.pareto
-        return FinalRound.on(self._coordinator.pools, needed, self._problem.recipe.batch, self._policy)
+        return FinalRound.on(self._coordinator.allocation, needed, self._problem.recipe.batch, self._policy)
 
     def _planner(self) -> Planner:
         data, found = self._opened.data, judgements(self._history, self._problem, self._policy)
@@ -272,9 +272,6 @@ class BothKinds:
     scratch: FinalistChooser
     race: Race
     ends_s: float | None
-
-    def needed(self) -> int:
-        return sum(entry.needed for entry in self.scratch.history.finalists or self.choose(1))
 
     def choose(self, parallel: int) -> list[Entry]:
         tuned = self.race.entries(parallel, self.ends_s)

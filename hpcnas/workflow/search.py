@@ -19,7 +19,7 @@ from hpcnas.engine.progress import Display
 from hpcnas.engine.search_phase import SearchPhase
 from hpcnas.errors import InputError
 from hpcnas.planning.description import describe_search
-from hpcnas.planning.inputs import Allocation, Problem
+from hpcnas.planning.inputs import Problem
 from hpcnas.planning.planner import make_plan, margin_for_replacing_first
 from hpcnas.planning.policy import Policy
 from hpcnas.planning.regularisation import final_augmentation
@@ -30,6 +30,7 @@ from hpcnas.runs.info import read_info
 from hpcnas.runs.run import LiveRun
 from hpcnas.spaces import Space
 from hpcnas.training.job import CandidateJob, FullJob
+from hpcnas.training.recipes import Recipe
 from hpcnas.workflow.evidence import prepare_evidence
 from hpcnas.workflow.final_round import train_finalists
 from hpcnas.workflow.finalists import FinalistChooser
@@ -58,9 +59,11 @@ def pose_problem(settings: Settings, data: Dataset) -> tuple[Problem, Architectu
         recipe,
         space_type,
         limits_for(settings, data, recipe, space_type),
-        _resolutions(settings, data, space_type) | settings.choices,
+        settings.choices,
         pareto=settings.pareto,
         has_named_baseline=bool(settings.named_baseline),
+        can_cross_validate=space_type.sizable and _can_cross_validate(settings, data, recipe),
+        zoom=_zoom(settings, data) if space_type.takes_choices else 1,
     )
     strategy = _strategy(settings, problem.space(), 0)
     if not (fitting := strategy.ask(1)):
@@ -72,12 +75,22 @@ def pose_problem(settings: Settings, data: Dataset) -> tuple[Problem, Architectu
     return replace(problem, stops_early=strategy.stops_early), fitting[0]
 
 
-def _resolutions(settings: Settings, data: Dataset, space_type: type[Space]) -> dict[str, list]:
-    """Keeps new networks at the usual resolution or below, where the images are larger only for backbones."""
-    zoom = math.sqrt(DEFAULT_PIXELS / math.prod(data.shape[:2]))
-    if not settings.pretrained or settings.image_size or zoom >= 1 or not space_type.takes_choices:
-        return {}
-    return {"resolution": [round(share * zoom * max(data.shape[:2])) for share in (1, 2 / 3, 1 / 2)]}
+def _zoom(settings: Settings, data: Dataset) -> float:
+    """Returns the usual resolution over that of the images, if they are larger and the user did not ask."""
+    if settings.image_size or not data.options.for_backbones:
+        return 1
+    return min(math.sqrt(DEFAULT_PIXELS / math.prod(data.shape[:2])), 1)
+
+
+def _can_cross_validate(settings: Settings, data: Dataset, recipe: Recipe) -> bool:
+    """Says whether the validation images are few, and the user has left it open how candidates are scored."""
+    is_chosen = settings.folds or settings.val_size or recipe.search_epochs or recipe.folds > 1
+    if is_chosen or len(data.val) >= POLICY.few_val_images:
+        return False
+    try:
+        return bool(data.folds(POLICY.folds))
+    except InputError:  # too few groups
+        return False
 
 
 def run_search(settings: Settings, data: Dataset, pool: Pool, display: Display) -> LiveRun:
@@ -116,9 +129,7 @@ def run_search(settings: Settings, data: Dataset, pool: Pool, display: Display) 
             found = probe(coordinator, problem, settings.time, POLICY)
             if race:
                 race.screen()
-            allocation = Allocation(
-                coordinator.pools, settings.time, settings.trials, coordinator.now(), coordinator.slots
-            )
+            allocation = replace(coordinator.allocation, time_s=settings.time, trials=settings.trials)
             plan = make_plan(problem, allocation, found, POLICY, history.plan)
             run.record(Budget(at_s=coordinator.now(), time=settings.time, trials=settings.trials, plan=plan))
         if not history.done:
@@ -161,7 +172,7 @@ def _search(opened: OpenRun, settings: Settings, problem: Problem, race: Race | 
     plan = history.plan
     assert plan
     strategy = _strategy(settings, problem.space(plan.max_flops, plan.choices), history.next_number("search"))
-    job = CandidateJob("", problem.recipe, plan.search_steps, seed=settings.seed)
+    job = CandidateJob("", problem.with_folds(plan.folds).recipe, plan.search_steps, seed=settings.seed)
     if race:
         race.screen()
     display.say(f"Searching by {settings.strategy} {describe_search(plan, problem, settings.trials, POLICY)}")
@@ -196,7 +207,7 @@ def _final_round(
         history,
         final_augmentation(plan, problem, judgements(history, problem, POLICY), POLICY),
         space,
-        validation_precision(opened.data, recipe.metric),
+        validation_precision(opened.data, recipe.metric, plan.folds or recipe.folds),
         settings.seed,
         networks_needed=POLICY.front_networks if settings.pareto else 1,
         named_baseline=settings.named_baseline,

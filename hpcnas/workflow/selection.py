@@ -7,6 +7,7 @@ from typing import Any, Literal
 import numpy as np
 
 from hpcnas.architecture import parse
+from hpcnas.architecture.blocks.backbone import Backbone
 from hpcnas.atomic import write_atomically
 from hpcnas.data import Dataset
 from hpcnas.engine.phase import Assignment, FixedJobs
@@ -30,8 +31,10 @@ _ABLATION_LEAD = 1.0  # standard errors
 _MOST_FLOPS_TIMED = 5e9  # of an ensemble: timing a larger one could overrun the time budget
 
 
-def validation_precision(data: Dataset, metric: Metric) -> Precision:
-    return Precision.of(metric, np.bincount(data.labels[data.val]))
+def validation_precision(data: Dataset, metric: Metric, folds: int = 1) -> Precision:
+    """Returns the precision of a fitness. Cross-validation scores the training images too."""
+    scored = np.concatenate([data.train, data.val]) if folds > 1 else data.val
+    return Precision.of(metric, np.bincount(data.labels[scored]))
 
 
 def conclude(opened: OpenRun, limits: Limits = Limits(), saves_front: bool = False) -> None:  # noqa: B008
@@ -185,6 +188,10 @@ def _enter(run: LiveRun, trial: Trial, role: Literal["candidate", "start"], now:
     return moved
 
 
+def _tunes_a_backbone(final: Trial) -> bool:
+    return any(isinstance(layer, Backbone) and layer.tune for layer in parse(final.architecture).layers)
+
+
 def _test(opened: OpenRun, weights: dict[int, Path]) -> None:
     """Scores full trainings on the test images. `weights` has a file for the number of each."""
     coordinator, history = opened.coordinator, opened.coordinator.run.history
@@ -197,10 +204,8 @@ def _test(opened: OpenRun, weights: dict[int, Path]) -> None:
         for number, file in weights.items()
     ]
     # A fine-tuned backbone is scored by as many cores as trained it, which its deadline has counted on.
-    devices = max(
-        (1 + len(finals[number].lenders) for number in weights if "tune=" in finals[number].architecture),
-        default=1,
-    )
+    shared = (finals[number] for number in weights if not coordinator.allocation.on_gpus)
+    devices = max((1 + len(final.lenders) for final in shared if _tunes_a_backbone(final)), default=1)
     coordinator.carry_out(
         FixedJobs(jobs, {test.trial: test for test in history.succeeded("test")}, None, devices)
     )

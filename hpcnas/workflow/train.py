@@ -14,7 +14,7 @@ from hpcnas.engine.full_trainings import FullTrainings
 from hpcnas.engine.phase import Assignment, FixedJobs
 from hpcnas.engine.progress import Display
 from hpcnas.errors import InputError
-from hpcnas.planning.final_round import FinalRound
+from hpcnas.planning.final_round import FinalRound, gpu_group_sizes
 from hpcnas.planning.policy import Policy
 from hpcnas.runs.events import Budget, Entry
 from hpcnas.runs.run import LiveRun
@@ -62,7 +62,9 @@ def run_training(
             write_atomically(file, start.weights)
         if starts:
             _score_start(opened, replace(job, architecture=networks[0], start_from=str(files[0])))
-        final_round = FinalRound.on(coordinator.pools, len(entries), recipe.batch, Policy())
+        flops = parse(networks[0]).cost(coordinator.task).flops
+        most_gpus = max(gpu_group_sizes(coordinator.devices, recipe.batch, flops, Policy()))
+        final_round = FinalRound.on(coordinator.allocation, len(entries), recipe.batch, Policy(), most_gpus)
         trainings = _Trainings(coordinator, entries, job, final_round, settings.time)
         trainings.starts = dict(zip((entry.trial for entry in entries), cycle(map(str, files)), strict=False))
         first_new = history.next_number("final")

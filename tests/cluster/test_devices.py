@@ -47,6 +47,12 @@ def test_gpus_are_told_apart_whatever_each_worker_calls_them():
     ]
 
 
+def test_gpus_are_lent_only_where_each_worker_has_its_own_and_sees_the_others():
+    bound = [Allowed((0,), {"0": uuid}) for uuid in ("GPU-a", "GPU-b")]
+    assert len({own.lends_within for own in placements([(0,)] * 2, "01")} - {""}) == 1
+    assert not placements([(0,)] * 3, "01")[0].lends_within and not place_among(0, bound).lends_within
+
+
 def fake_card(folder, name, capability, driver):
     script = f'case $1 in *compute_cap*) echo "{capability}, {driver}";; *) echo "{name}, {driver}";; esac'
     return fake_command(folder, "nvidia-smi", script)

@@ -1,6 +1,7 @@
 """A worker with a real trainer process, and several jobs in it at once."""
 
 import json
+import os
 import time
 from contextlib import closing
 from pathlib import Path
@@ -9,10 +10,10 @@ import pytest
 
 from hpcnas.cluster.devices import own_cores, place
 from hpcnas.cluster.local import LocalPool
-from hpcnas.cluster.protocol import Finished, Key, Order, Ready, Setup
+from hpcnas.cluster.protocol import Finished, Key, Lend, Order, Ready, Setup
 from hpcnas.cluster.worker import Worker
 from hpcnas.data import DataOptions
-from hpcnas.training.job import CandidateJob, Outcome
+from hpcnas.training.job import CandidateJob, FullJob, Outcome
 from hpcnas.training.recipes import RECIPES
 from tests.pretend import TRAINER
 
@@ -87,3 +88,46 @@ def test_a_trainer_is_replaced_after_its_share_of_jobs(monkeypatch):
     monkeypatch.setattr("hpcnas.cluster.worker.JOBS_A_TRAINER", 2)
     pids = statuses("abcde", monkeypatch, "validate_s", pids=True)
     assert pids["a"] == pids["b"] != pids["c"] == pids["d"] != pids["e"]
+
+
+class NamesItsGpus:
+    """Answers with the GPUs that it sees. With several, it fails in the way that FAULT names."""
+
+    model = "pretend"
+
+    def __init__(self, *_):
+        self.gpus = os.environ["CUDA_VISIBLE_DEVICES"]
+        self.fault = os.environ.get("FAULT") if "," in self.gpus else None
+        if self.fault == "start":
+            raise RuntimeError("no collectives")
+
+    def run(self, job, report):
+        time.sleep(1000 * (self.fault == "hang"))
+        return Outcome("error" if self.fault else "ok", message=self.gpus)
+
+
+def gpus_used(worker, lent_gpus):
+    worker.submit(Order(Key("final", 0), FullJob("gap", RECIPES["default"], 1, lent_gpus=lent_gpus)))
+    while not (finished := [report for report in worker.poll() if isinstance(report, Finished)]):
+        assert not worker.retired
+        worker.connection.poll(0.1)
+    return finished[0].outcome.status, finished[0].outcome.message
+
+
+@pytest.mark.parametrize(("fault", "gpus"), [("", "4,5"), ("start", "4"), ("error", "4"), ("hang", "4")])
+def test_a_worker_borrows_gpus_for_one_job_and_goes_on_alone_after_a_fault(monkeypatch, fault, gpus):
+    monkeypatch.setenv("FAULT", fault)
+    setup = Setup(Path(), DataOptions(), hang_s=2, trainer="tests.cluster.test_worker:NamesItsGpus")
+    with closing(Worker(setup, place(0, [own_cores()] * 2, ["4", "5"]))) as worker:
+        assert gpus_used(worker, ("5",)) == ("ok", gpus)
+        assert gpus_used(worker, ()) == ("ok", "4")
+
+
+def test_a_worker_that_lends_its_gpu_ends_its_trainer_until_the_next_order():
+    setup = Setup(Path(), DataOptions(), trainer="tests.cluster.test_worker:NamesItsGpus")
+    with closing(Worker(setup, place(1, [own_cores()] * 2, ["4", "5"]))) as worker:
+        gpus_used(worker, ())
+        before = worker.connection
+        worker.submit(Lend())
+        assert before.closed and not worker.connection.poll(2)
+        assert gpus_used(worker, ()) == ("ok", "5")

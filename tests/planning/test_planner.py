@@ -1,6 +1,7 @@
 """What the planner makes of budgets, devices and data. No coordinator takes part."""
 
 from dataclasses import replace
+from itertools import pairwise
 from statistics import median
 
 import pytest
@@ -30,8 +31,8 @@ BUDGETS = {
     "5 minutes on 2 cores": (5 * MINUTE, (2,), CORE, (15e6, 40e6), (0.06, 0.2), (1, 2)),
     "2 hours on 16 cores": (2 * HOUR, (16,), CORE, (100e6, 300e6), (0.45, 0.5), (3, 4)),
     "8 minutes on a GPU": (8 * MINUTE, (1,), H100, (1e9, 2e9), (0.45, 0.5), (3, 4)),
-    "12 hours on 8 GPUs": (12 * HOUR, (1,) * 8, H100, (1.5e9, 2e9), (0.9, 1), (3, 4)),
-    "2 days on 256 GPUs": (48 * HOUR, (1,) * 256, H100, (1.5e9, 2e9), (0.9, 1), (3, 4)),
+    "12 hours on 8 GPUs": (12 * HOUR, (1,) * 8, H100, (3e9, 4e9), (0.8, 1), (3, 4)),
+    "2 days on 256 GPUs": (48 * HOUR, (1,) * 256, H100, (1e10, 1.3e10), (0.8, 1), (3, 4)),
 }
 
 
@@ -46,9 +47,10 @@ def test_a_budget_buys_a_plan_that_fits_it(budget):
     assert flops[0] <= plan.max_flops <= flops[1] and rungs[0] <= plan.rungs <= rungs[1]
     assert share[0] <= plan.search_until_s / seconds <= share[1]
 
+    final_round = FinalRound.on(Allocation(pools), 1, 128, POLICY)
     networks = COLOUR.space(plan.max_flops).starting_networks()
     step_s = speed.step_s(median(network.cost(COLOUR.task).flops for network in networks))
-    final_s = RECIPE.steps(plan.expected_epochs, 45_000) * step_s / FinalRound.on(pools, 1, 128, POLICY).speed
+    final_s = RECIPE.steps(plan.expected_epochs, 45_000) * step_s / final_round.speed
     assert plan.search_until_s + final_s < 1.2 * seconds
     assert 40 <= plan.search_steps <= plan.search_until_s / step_s / 3 ** (plan.rungs - 1)
     assert f"{plan.max_flops:,.0f} FLOPs" in describe_plan(
@@ -71,6 +73,40 @@ def test_any_shape_is_planned(shape, seconds):
     plan = plan_for(seconds, (2,), CORE, problem)
     assert problem.space(plan.max_flops, plan.choices).starting_networks()
     assert 0 < plan.search_until_s < seconds
+
+
+def gpu_plan(gpus, seconds, problem=COLOUR):
+    return plan_for(seconds, (8,) * (gpus // 8) + (gpus % 8,), H100, problem, slots=4, on_gpus=True)
+
+
+@pytest.mark.parametrize("seconds", [20 * MINUTE, 2 * HOUR, 24 * HOUR])
+def test_more_gpus_buy_larger_networks(seconds):
+    flops = [gpu_plan(gpus, seconds).max_flops for gpus in (1, 7, 63, 255)]
+    assert all(larger > 1.15 * smaller for smaller, larger in pairwise(flops))
+
+
+def test_gpus_share_a_training_only_where_one_would_limit_its_size():
+    assert [gpu_plan(63, seconds).most_gpus for seconds in (MINUTE, 20 * MINUTE, 24 * HOUR)] == [1, 4, 1]
+
+
+def test_the_resolution_grows_up_to_that_of_the_images():
+    photographs = replace(COLOUR, task=Task((224, 224, 3), 5), images=3000, zoom=96 / 224)
+    on_cpu = plan_for(5 * MINUTE, (2,), CORE, photographs)
+    plans = on_cpu, gpu_plan(1, HOUR, photographs), gpu_plan(63, HOUR, photographs)
+    least, more, most = (plan.choices["resolution"][0] for plan in plans)
+    assert 96 == least < more < most == 224
+    extended = make_plan(photographs, Allocation((1,), HOUR), Measurements(H100), POLICY, on_cpu)
+    assert {*on_cpu.choices["resolution"]} < {*extended.choices["resolution"]}
+
+
+def test_few_images_are_cross_validated_if_there_is_time_to_spare():
+    few = replace(COLOUR, images=800, can_cross_validate=True)
+    ample, short = gpu_plan(4, HOUR, few), plan_for(5 * MINUTE, (2,), CORE, few)
+    assert (ample.folds, ample.rungs, ample.search_steps, short.folds) == (5, 1, 625, None)
+    for earlier in ample, short:
+        assert (
+            make_plan(few, Allocation((8,), HOUR), Measurements(H100), POLICY, earlier).folds == earlier.folds
+        )
 
 
 def test_without_a_time_no_speed_matters():
@@ -112,7 +148,7 @@ def test_a_papers_space_is_not_sized():
     ],
 )
 def test_devices_are_grouped_for_the_final_round(pools, needed, batch, expected):
-    final_round = FinalRound.on(pools, needed, batch, POLICY)
+    final_round = FinalRound.on(Allocation(pools), needed, batch, POLICY)
     assert (final_round.group_size, final_round.parallel, final_round.rounds) == expected
 
 

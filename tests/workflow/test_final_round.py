@@ -3,6 +3,7 @@
 import re
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 
 import pytest
 
@@ -10,6 +11,7 @@ from hpcnas.architecture import parse
 from hpcnas.cluster.protocol import Ready
 from hpcnas.cluster.simulated import SimulatedPool
 from hpcnas.errors import InputError, Stopped
+from hpcnas.planning.policy import Policy
 from hpcnas.runs.events import Clock
 from hpcnas.runs.journal import Journal
 from hpcnas.runs.run import Run
@@ -26,16 +28,7 @@ def trained(run):
     return [final for final in run.history.finished("final").values() if final.role != "candidate"]
 
 
-class CpuNodes(SimulatedPool):
-    """Six workers to a host, with a core each."""
-
-    def receive(self, timeout_s):
-        return [
-            (rank, replace(report, cores=(rank,), lends_within=f"host{(rank - 1) // 6}"))
-            if isinstance(report, Ready)
-            else (rank, report)
-            for rank, report in super().receive(timeout_s)
-        ]
+CpuNodes = partial(SimulatedPool, workers_a_node=6)
 
 
 @pytest.mark.parametrize(
@@ -51,6 +44,19 @@ class CpuNodes(SimulatedPool):
 def test_idle_cores_of_the_same_host_go_to_the_finalists(search, workers, given, crews):
     finals = trained(search(pool=CpuNodes(workers, modelled), time="10m", **given))
     assert sorted(sorted([each.rank, *each.lenders]) for each in finals) == crews
+
+
+@pytest.mark.parametrize(("rate", "group"), [(1e8, 1), (1e10, 4)])
+def test_gpus_of_a_node_share_a_finalist_that_is_large_enough(search, monkeypatch, rate, group):
+    monkeypatch.setattr("hpcnas.workflow.search.POLICY", Policy(least_gpu_flops=2e8, most_size=1000))
+    jobs = []
+    pool = SimulatedPool(
+        16, lambda job: jobs.append(job) or modelled(job, rate), workers_a_node=8, on_gpus=True
+    )
+    finals = trained(search(pool=pool, time="20m", trials=20, folds=1))
+    assert len(finals) == 16 // group and {len(final.lenders) for final in finals} == {group - 1}
+    assert all(len({(rank - 1) // 8 for rank in (own.rank, *own.lenders)}) == 1 for own in finals)
+    assert {(len(job.lent_gpus), job.lent) for job in jobs if isinstance(job, FullJob)} == {(group - 1, ())}
 
 
 class OneCore(SimulatedPool):
