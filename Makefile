@@ -12,7 +12,7 @@ run: .venv/installed $(if $(filter 0,$(GPUS)),,.venv/installed-$(CUDA))
 	$(BIN)/mpirun -n $(RANKS) $(BIN)/python -m hpcnas $(ARGS)
 
 test: .venv/installed-dev
-	$(BIN)/python -m pytest -q
+	$(BIN)/python -m pytest -q --numprocesses $(CORES) --dist loadfile
 
 test-offline: .venv/installed-dev .venv/installed-offline
 	HPCNAS_TEST_OFFLINE=1 $(BIN)/python -m pytest -q tests/training/test_absent_gpu.py tests/training/test_gpu.py

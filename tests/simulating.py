@@ -18,8 +18,8 @@ def modelled(job, rate=1e9):
     step_s = 3 * parse(job.architecture).cost(TASK).flops * job.recipe.batch / rate / (1 + len(job.lent))
     hurry_s = job.deadline_s if isinstance(job, FullJob) else None
     seconds = min(job.steps * job.recipe.folds * step_s, hurry_s or 1e99, job.max_train_s or 1e99)
-    if getattr(job, "paced_s", None):
-        seconds = min(seconds, max(job.steps * job.paced_s, job.least_steps * step_s))
+    if getattr(job, "most_step_s", None):
+        seconds = min(seconds, max(job.steps * job.most_step_s, job.least_steps * step_s))
     if isinstance(job, CandidateJob) and job.deadline_s is not None and seconds > job.deadline_s:
         return Outcome("out_of_time", train_s=min(1.0, job.deadline_s))
     return outcome_of(replace(job, steps=max(1, round(seconds / step_s))), seconds)

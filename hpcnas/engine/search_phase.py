@@ -6,8 +6,8 @@ from dataclasses import replace
 
 from hpcnas.architecture import parse
 from hpcnas.engine.coordinator import Coordinator
+from hpcnas.engine.equal_seconds import EqualSeconds, step_times_compare
 from hpcnas.engine.families import FamilyComparison
-from hpcnas.engine.pace import Pace, are_alike
 from hpcnas.engine.phase import Assignment, Phase
 from hpcnas.engine.successive_halving import FrontHalving, SuccessiveHalving
 from hpcnas.errors import UserError
@@ -52,8 +52,8 @@ class SearchPhase(Phase):
         self._next = history.next_number("search")
         self._left = max(budget.trials - history.candidates(), 0) if budget.trials else None
         self._any_success, self._usual_s = False, 0.0
-        is_paced = self._until and plan.rungs > 1 and are_alike(coordinator.workers.values())
-        self._pace = Pace(self._starting[: plan.families or 1] if is_paced else [], policy)
+        by_seconds = self._until and plan.rungs > 1 and step_times_compare(coordinator.workers.values())
+        self._equal_seconds = EqualSeconds(self._starting[: plan.families or 1] if by_seconds else [], policy)
         self._earlier_failures = len(finished)  # their cause may have been mended since
         self._interrupted = sorted(history.running("search").values(), key=lambda order: order.trial)
         self._fittest = self._run.fittest_kept_candidate()
@@ -152,7 +152,7 @@ class SearchPhase(Phase):
             # That the search ended first says nothing against a network that has done well so far.
             if not (trial.rung and trial.status == "out_of_time"):
                 evaluations.append(Evaluation(parse(trial.architecture), trial.fitness, trial.rung))
-            self._pace.note(trial)
+            self._equal_seconds.note(trial)
             if trial.status == "ok" and not trial.rung:
                 took_s = trial.finished_s - trial.started_s
                 self._usual_s += (took_s - self._usual_s) * (0.2 if self._any_success else 1)
@@ -185,7 +185,7 @@ class SearchPhase(Phase):
             save_to=str(self._run.weights_of(number, "search")),
             save_above=self._fittest.score if self._fittest and is_last else -1.0,
         )
-        job = self._pace.applied_to(job)
+        job = self._equal_seconds.applied_to(job)
         return Assignment(
             number, job, rung, continues, parent=parent, is_starting=architecture in self._starting
         )

@@ -23,10 +23,8 @@ class SuccessiveHalving:
         """Takes a result, and returns the trials that can no longer be promoted, which may include it."""
         if trial.status != "ok" or trial.rung >= len(self._waiting):
             return [trial]
-        insort(self._merits[trial.rung], merit(trial))
         waiting = self._waiting[trial.rung]
-        if not promoted:
-            insort(waiting, trial, key=merit)
+        self._rank(trial, promoted, waiting)
         dropped, waiting[self._most_waiting :] = waiting[self._most_waiting :], []
         return dropped
 
@@ -45,6 +43,12 @@ class SuccessiveHalving:
     def promote(self, leader: Trial) -> None:
         self._waiting[leader.rung].remove(leader)
 
+    def _rank(self, trial: Trial, promoted: bool, waiting: list[Trial]) -> None:
+        """Counts a result on its rung and, unless it is promoted already, gives it its place in the queue."""
+        insort(self._merits[trial.rung], merit(trial))
+        if not promoted:
+            insort(waiting, trial, key=merit)
+
 
 class FrontHalving(SuccessiveHalving):
     """Promotes along the Pareto front: a trial is only beaten by those that are fitter and no larger."""
@@ -56,18 +60,14 @@ class FrontHalving(SuccessiveHalving):
         self._size = size
         self._rungs = [_Front(most_waiting) for _ in range(rungs - 1)]
 
-    def add(self, trial: Trial, promoted: bool = False) -> list[Trial]:
-        if trial.status != "ok" or trial.rung >= len(self._waiting):
-            return [trial]
-        front, waiting = self._rungs[trial.rung], self._waiting[trial.rung]
+    def _rank(self, trial: Trial, promoted: bool, waiting: list[Trial]) -> None:
+        front = self._rungs[trial.rung]
         front.add(trial, math.log(self._size(parse(trial.architecture)) or 1))
         if promoted:
             front.promote(trial)
         else:
             waiting.append(trial)
         waiting.sort(key=front.urgency)
-        dropped, waiting[self._most_waiting :] = waiting[self._most_waiting :], []
-        return dropped
 
     def leaders(self) -> Iterator[tuple[Trial, bool]]:
         for front, waiting in reversed([*zip(self._rungs, self._waiting, strict=True)]):

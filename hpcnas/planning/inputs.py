@@ -98,4 +98,4 @@ class Measurements:
     error: float = 1.0  # of the probe's network, on validation images
     tolerated: frozenset[str] = frozenset()  # augmentations that keep the labels, as in "shift(2)"
     undecided: frozenset[str] = frozenset()  # any augmentation that is in no set is harmful
-    hoped: frozenset[str] = frozenset()  # counted as harmful until the fittest candidate has judged them
+    unconfirmed: frozenset[str] = frozenset()  # they count as harmful until a candidate has judged them

@@ -38,6 +38,7 @@ class Policy:
 
     # The search's share of the time rises with the square root of the epochs that the allocation could buy.
     epochs_for_all_search: float = 900  # tuned
+    search_share_growth: float = 1 / 4  # the power with which groups beyond the first count; a guess
     least_search_share: float = 0.06  # tuned
     most_search_share: float = 0.5  # a guess
     unsized_search_share: float = 0.4  # where the networks cannot be sized, as in the papers' spaces; a guess
@@ -46,13 +47,12 @@ class Policy:
     # Candidates
     least_steps: int = 40  # measured: fewer do not even rank unrelated networks
     least_rounds: int = 2  # of candidates on each device; fewer would be no search
+    least_candidates: int = 4  # one round is enough where it has this many; a guess
     training_share: float = 0.75  # of a candidate's time; measured: the rest compiles and validates
     steps_a_candidate_root: float = 1.7  # there are sqrt(all steps) / this many candidates; tuned
     candidates_a_device: int = 4  # at least; a guess
     longest_candidate: float = 1 / 4  # of a full training; a guess
-    pace_slack: float = (
-        1.2  # a candidate may take this many times the first network's seconds; measured noise
-    )
+    equal_seconds_slack: float = 1.2  # times the first network's that a candidate may take; measured noise
     halving_factor: int = 3  # Li et al., 2020
     most_rungs: int = 4  # a guess
     top_rung_of_a_device: float = 1 / 2  # of its steps, so that a candidate can climb all the way; a guess
@@ -103,9 +103,7 @@ class Policy:
     params_to_memorise: float = 10  # for each training image; a guess
     cutout: float = 1 / 3  # of the side; tuned
     mixup: float = 0.2  # Zhang et al., 2018
-    epochs_for_mixup: float = (
-        25  # it gained two points after 46 epochs on 2,200 photographs; a guess below that
-    )
+    epochs_for_mixup: float = 25  # it gained two points after 46 on 2,200 photographs; a guess below that
     params_for_mixup: float = 30  # for each training image; a guess
     epochs_for_vflip: float = 20  # a guess
     easy_error: float = 0.1  # of the probe, below which a warp pays; a guess between MNIST and Fashion-MNIST

@@ -108,9 +108,11 @@ def needs_judging(plan: Plan, problem: Problem, found: Measurements, policy: Pol
     """Says whether the finalists would get more augmentation, were all that is undecided known to be safe."""
     if not problem.plans_augmentation:
         return False
-    hoped = _augmentation(plan, problem, found, found.tolerated | found.undecided | found.hoped, policy)
+    at_best = _augmentation(
+        plan, problem, found, found.tolerated | found.undecided | found.unconfirmed, policy
+    )
     safe = _augmentation(plan, problem, found, found.tolerated, policy)
-    return any(hoped[name][0] > safe.get(name, [0])[0] for name in hoped.keys() - problem.choices)
+    return any(at_best[name][0] > safe.get(name, [0])[0] for name in at_best.keys() - problem.choices)
 
 
 def _augmentation(

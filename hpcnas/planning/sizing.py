@@ -131,7 +131,10 @@ class Sizing:
     def _search_s(self, flops: float) -> float:
         """Returns the search's time, which is short while a longer final training would still gain much."""
         policy, allocation, left_s = self._policy, self._allocation, self._allocation.left_s
-        epochs_in_all = left_s * allocation.devices / self._epoch_s(self._usual) / self._final_round.speed
+        # Further devices make each second of search more useful, but a finalist still misses that second.
+        group = self._final_round.group_size
+        devices = group * (allocation.devices / group) ** policy.search_share_growth
+        epochs_in_all = left_s * devices / self._epoch_s(self._usual) / self._final_round.speed
         share = math.sqrt(epochs_in_all / policy.epochs_for_all_search)
         share = min(max(share, policy.least_search_share), policy.most_search_share)
         steps = (self._steps or policy.least_steps) * self._recipe.folds
@@ -140,7 +143,8 @@ class Sizing:
         asked_s = min(
             (allocation.trials or 0) / allocation.devices * candidate_s, policy.most_search_share * left_s
         )
-        return max(share * left_s, policy.least_rounds * candidate_s, asked_s, self._families_s(flops))
+        rounds = min(policy.least_rounds, math.ceil(policy.least_candidates / allocation.devices))
+        return max(share * left_s, rounds * candidate_s, asked_s, self._families_s(flops))
 
     def _rungs(self, steps_a_device: float, final_epochs: float) -> tuple[int, int]:
         """Returns the first rung's steps and the rungs. A longer search gets more and longer candidates."""

@@ -39,9 +39,7 @@ class RacePolicy:
     usual_images: int = 3000
     least_epochs: float = 3  # before a higher resolution is worth its time; a guess
     spare_epochs: float = 3  # times the wanted ones that a quick training may take; a guess
-    worthwhile_images: int = (
-        10_000  # that a convolutional network must train on, to beat its frozen form; a guess
-    )
+    worthwhile_images: int = 10_000  # that a ResNet must train on, to beat its frozen form; a guess
     trials_share: float = 0.3  # of fine-tuning's time, for comparing ways to fine-tune; a guess
     trial_steps: int = 100  # or `least_epochs`, since less would not tell them apart; a guess
     losers_share: float = 0.25  # of a final round's trainings, if there are four or more; a guess

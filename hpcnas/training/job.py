@@ -59,7 +59,7 @@ class CandidateJob(TrainingJob):
     """Trains a candidate of the search, and gives up as soon as it cannot finish by the deadline."""
 
     purpose = "search"
-    paced_s: float | None = None  # if its steps take longer than this, it takes as many fewer
+    most_step_s: float | None = None  # if its steps take longer than this, it takes as many fewer
     least_steps: int = 1  # that it takes, however slow it is
     save_above: float = -1.0  # its weights are saved only if its fitness is higher than this
 

@@ -45,7 +45,7 @@ from hpcnas.training.scoring import Scorer
 
 CHECKPOINT_EVERY_S = 30.0
 _TIMED_CALLS = 32
-_CALLS_FOR_PACE = 4
+_CALLS_FOR_SPEED = 4
 _UNEVEN_STEPS = 10  # the first ones say little about the speed of the rest
 _LEAST_TRAINING_S = 2.0  # even when the time is up: an untrained network is of no use
 _TRIM_EVERY = 10  # jobs
@@ -274,9 +274,11 @@ class _Work:
     def _slowness(self) -> float:
         """Returns how many of a candidate's steps each one counts for. A median is not moved by a stall."""
         job = self.job
-        if not (isinstance(job, CandidateJob) and job.paced_s and len(self.step_times) > _CALLS_FOR_PACE):
+        if not (
+            isinstance(job, CandidateJob) and job.most_step_s and len(self.step_times) > _CALLS_FOR_SPEED
+        ):
             return 1
-        slowness = median(self.step_times) * job.recipe.batch / self.recipe.batch / job.paced_s
+        slowness = median(self.step_times) * job.recipe.batch / self.recipe.batch / job.most_step_s
         return max(min(slowness, job.steps / job.least_steps), 1)
 
     def _glance(self, val: np.ndarray) -> tuple[float | None, float]:

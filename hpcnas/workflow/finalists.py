@@ -1,16 +1,17 @@
 """Chooses the networks that the final round trains."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
-from itertools import count, islice
+from functools import cached_property
+from itertools import chain, count, islice
 
 from hpcnas.architecture import Architecture, parse
 from hpcnas.planning.baseline import baseline_like
 from hpcnas.planning.regularisation import FinalAugmentation
 from hpcnas.runs.events import Entry, Trial
 from hpcnas.runs.history import History
-from hpcnas.runs.ranking import best_candidates_first, best_first, has_odds, wide_leaders
+from hpcnas.runs.ranking import best_candidates_first, best_first, wide_leaders
 from hpcnas.runs.tables import pareto_front
 from hpcnas.spaces import Space
 from hpcnas.training.metric_names import Precision
@@ -19,6 +20,7 @@ _PARALLEL_FOR_BASELINE = 2  # trainings at once, beyond the needed ones
 _MOST_PARALLEL = 256  # each keeps a checkpoint on disk
 _FEW_NETWORKS = 8  # beyond these, most further devices go to further seeds
 _BASELINE_SEEDS = 3
+_TRUSTED_FIRST = 3  # finalists; further seeds would add little to an ensemble
 
 
 @dataclass(frozen=True)
@@ -46,11 +48,10 @@ class FinalistChooser:
         baselines = [] if self.history.finalists else self._baselines(best, parallel - len(ablations))
         room = parallel - len(baselines) - len(ablations)
         most = max(_FEW_NETWORKS, room // 4, room if self.networks_needed > 1 else 0)
-        networks = list(ranked)[: min(most, len(self.history.succeeded("search")) or 1)]
+        networks = dict(islice(ranked.items(), min(most, len(self.history.succeeded("search")) or 1)))
         finalists = (
             replace(best, architecture=network, search_trial=ranked[network], seed=seed, needed=False)
-            for seed in count(self.seed)
-            for network in networks
+            for network, seed in self._with_seeds(networks)
         )
         least = min(self.networks_needed, len(networks))
         chosen = list(islice(finalists, max(room, least)))
@@ -99,23 +100,37 @@ class FinalistChooser:
 
     def _best_candidates(self) -> list[Trial]:
         """Ranks the candidates. After brief trainings, those whose lead may be misleading come last."""
-        trials = self.history.succeeded("search")
-        ranked = best_candidates_first(trials, self.precision)
-        if not self.margin:
-            return ranked
-        rungs = self.history.plan.rungs if self.history.plan else 1
-        trusted = wide_leaders(trials, self.first_network, self.margin, self.precision, rungs)
+        ranked = best_candidates_first(self.history.succeeded("search"), self.precision)
+        return sorted(ranked, key=lambda trial: self._is_doubted(trial.architecture))
 
-        def is_doubted(network: str) -> bool:
-            return network not in trusted and (
-                self.doubts_all or self.space.is_of_other_family(parse(network))
-            )
+    def _is_doubted(self, network: str) -> bool:
+        if not self.margin or network in self._wide_leaders:
+            return False
+        return self.doubts_all or self.space.is_of_other_family(parse(network))
 
-        if self.doubts_all and not self.history.finalists:
-            # A further seed of a good network does more for the ensemble than one that is far behind.
-            scores = {own.rung: own.score for own in trials if own.architecture == self.first_network}
-            ranked = [own for own in ranked if not has_odds(scores.get(own.rung, 0), own.score, self.margin)]
-        return sorted(ranked, key=lambda trial: is_doubted(trial.architecture))
+    @cached_property
+    def _wide_leaders(self) -> set[str]:
+        trials, rungs = self.history.succeeded("search"), self.history.plan.rungs if self.history.plan else 1
+        return wide_leaders(trials, self.first_network, self.margin, self.precision, rungs)
+
+    def _with_seeds(self, networks: dict[str, int | None]) -> Iterator[tuple[str, int]]:
+        """Yields every network with one seed, then every network with the next, and so on.
+
+        What learns soonest often ends badly, so the first places go to seeds of networks that are trusted.
+        """
+
+        def seed_by_seed(chosen: Iterable[str]) -> Iterator[tuple[str, int]]:
+            return ((network, seed) for seed in count(self.seed) for network in chosen)
+
+        trials = self.history.finished("search")
+        trusted = [
+            network
+            for network, trial in networks.items()
+            if trial is None or not self._is_doubted(trials[trial].architecture)
+        ]
+        is_wary = self.margin and self.doubts_all and trusted and not self.history.finalists
+        first = list(islice(seed_by_seed(trusted), _TRUSTED_FIRST)) if is_wary else []
+        return chain(first, (pair for pair in seed_by_seed(networks) if pair not in first))
 
     def _augmented(self, network: str) -> str:
         return str(self.augmentation.added_to(parse(network)))

@@ -20,22 +20,15 @@ def judgements(history: History, problem: Problem, policy: Policy) -> Measuremen
     if not probes:
         return Measurements(undecided=frozenset({*first_tried(problem.task, policy), warp_text(policy)}))
     tolerated = frozenset(text for probe in probes for text in probe.tolerated)
-    is_first = probes[-1].search_trial is None
-    doubted = {*probes[-1].undecided, *[warp_text(policy)] * is_first}
-    first = [probe for probe in probes if probe.search_trial is None][-1:]
-    # What was only hoped for must be tolerated, since trying it would take a second full training.
-    undecided = (
-        frozenset(doubted & {warp_text(policy), *(text for probe in first for text in probe.undecided)})
-        - tolerated
-    )
+    error, latest = 1 - (probes[0].accuracy or 0), probes[-1]
+    before_search = [probe for probe in probes if probe.search_trial is None][-1:]
+    undecided = frozenset({warp_text(policy), *(text for own in before_search for text in own.undecided)})
+    if latest.search_trial is not None:
+        # What was unconfirmed must now be tolerated, since trying it would take a second full training.
+        return Measurements(None, error, tolerated, undecided.intersection(latest.undecided) - tolerated)
     # The probe's shallow network can fail on a shift that a deeper one does not mind.
-    hoped = (
-        frozenset({VFLIP, *first_tried(problem.task, policy)} if is_first else ())
-        - {FLIP}
-        - tolerated
-        - undecided
-    )
-    return Measurements(None, 1 - (probes[0].accuracy or 0), tolerated, undecided, hoped)
+    unconfirmed = frozenset({VFLIP, *first_tried(problem.task, policy)}) - {FLIP} - tolerated - undecided
+    return Measurements(None, error, tolerated, undecided - tolerated, unconfirmed)
 
 
 def judge_with_fittest(
@@ -57,7 +50,7 @@ def judge_with_fittest(
             steps_before=done,
             save_to=str(run.weights_of(number, "probe")) if more else None,
             max_train_s=time_s and time_s * policy.judging_share,
-            augmentations=tuple(sorted(found.undecided | found.hoped)),
+            augmentations=tuple(sorted(found.undecided | found.unconfirmed)),
             thorough=True,
         )
         coordinator.carry_out(FixedJobs([Assignment(number, job, search_trial=judge.trial)], {}))

@@ -9,7 +9,7 @@ from hpcnas.runs.events import Trial
 from hpcnas.training.job import CandidateJob
 
 
-class Pace:
+class EqualSeconds:
     """Knows how long a step of the first starting network takes, and gives a slower candidate fewer steps.
 
     Only its rivals from other families get more steps for being quicker. Among close relatives, the
@@ -29,12 +29,12 @@ class Pace:
         if not self._step_s or job.architecture == self._networks[0]:
             return job
         if job.architecture not in self._networks:
-            return replace(job, paced_s=self._step_s * self._policy.pace_slack)
+            return replace(job, most_step_s=self._step_s * self._policy.equal_seconds_slack)
         most, least = self._policy.most_rival_steps, self._policy.least_steps
-        return replace(job, steps=round(job.steps * most), paced_s=self._step_s / most, least_steps=least)
+        return replace(job, steps=round(job.steps * most), most_step_s=self._step_s / most, least_steps=least)
 
 
-def are_alike(workers: Iterable[Ready]) -> bool:
+def step_times_compare(workers: Iterable[Ready]) -> bool:
     """Tells whether step times compare. They do not on unlike devices, or where trainings share a GPU."""
     kinds = {(worker.model, worker.slots) for worker in workers}
     return len(kinds) == 1 and kinds.pop()[1] == 1
