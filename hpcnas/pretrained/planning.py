@@ -26,12 +26,13 @@ class RacePolicy:
     most_screened: int = 3000  # as many as a head is cross-validated on
     screened_without_clock: int = 500  # a guess
     suitable: float = 0.5  # of the way from guessing to no error; measured: Omniglot 0.35, CIFAR 0.6
-    unsuited_lead: float = 2  # in odds, that a less suitable backbone needs; a guess
+    wide_lead: float = 2  # in odds, that a backbone needs without the benefit of the doubt; a guess
+    telling_epochs: float = 0.5  # after fewer, a new network still has most of its gain to come; a guess
     learning_exponent: float = 0.15  # errors fall with this power of the images; a guess
     most_frozen: int = 50_000  # training images, whose features a head holds in memory
     slice_s: float = 6.0  # a guess: the most that a kill loses, and that a worker waits for the others
-    slack: float = 1.08  # measured: slices take this much longer than their batches
-    heads_s: float = 12.0  # measured: to rank the heads on one core, and to fit and save the best
+    slack: float = 0.95  # measured: higher resolutions take less time a FLOP, and late slices are left out
+    heads_s: float = 10.0  # measured: to rank the heads on one core, and to fit and save the best
     many_images: int = 10_000  # from here on, fine-tuning gains more than a stronger frozen backbone; a guess
     side_share: float = 0.1  # of the time, for a frozen network that is not expected to win; a guess
     batch: int = 64  # of fine-tuning; a guess

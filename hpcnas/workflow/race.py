@@ -191,12 +191,13 @@ class Race:
         return max(own.accuracy for own in self._screened) >= guessing + self._rules.suitable * (1 - guessing)
 
     def _leads(self) -> bool:
-        """Gives backbones that suit the images the benefit of the doubt, and others none."""
+        """Gives backbones that suit the images the benefit of the doubt, unless new networks barely began."""
         pretrained, scratch = self._scores()
-        precision = validation_precision(self._opened.data, self._problem.recipe.metric)
-        if self._suits():
+        epochs = max((trial.epochs for trial in self._history.succeeded("search")), default=math.inf)
+        if self._suits() and epochs >= self._rules.telling_epochs:
+            precision = validation_precision(self._opened.data, self._problem.recipe.metric)
             return not precision.is_ahead(scratch, pretrained, CLEARLY)
-        return has_odds(pretrained, scratch, self._rules.unsuited_lead)
+        return has_odds(pretrained, scratch, self._rules.wide_lead)
 
     def _final_round(self) -> FinalRound:
         needed = trainings_needed(self._problem, self._policy) + self._problem.pareto

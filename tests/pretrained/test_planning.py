@@ -32,6 +32,11 @@ def test_a_few_thousand_photographs_get_a_frozen_transformer_at_the_resolution_t
     assert not plans[1].tuned
 
 
+def test_with_too_little_time_the_transformer_still_gets_a_part_of_the_photographs():
+    plan = planner(200, 2600, 1000, (0.93, 0.85), devices=1).plan(95)
+    assert [name for name, _ in plan.frozen] == ["vit"] and not plan.tuned and plan.frozen_s == 95
+
+
 def test_many_small_images_get_a_fine_tuned_resnet():
     plan = planner(32, 45_000, 15_000, (0.65, 0.7)).plan(540)
     name, text = plan.tuned[0]

@@ -101,6 +101,12 @@ def test_rivals_get_the_seconds_of_the_first_network_and_the_finalist_trains_on(
     assert final.start_from and final.steps_before >= first.steps
 
 
+def test_spare_devices_train_further_seeds_before_a_family_that_only_began_well(search):
+    entries = search(5, folding_scores(0.7, 0.82), **BRIEF, baseline="none").history.finalists
+    assert [entry.seed for entry in entries[:3]] == [0, 1, 2]
+    assert len({entry.architecture for entry in entries[:3]}) == 1 and "fold" in entries[3].architecture
+
+
 def test_a_lead_on_the_first_rung_alone_does_not_win(search):
     def second_rung_too_slow(job):
         is_later = isinstance(job, CandidateJob) and job.start_from
