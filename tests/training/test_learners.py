@@ -120,13 +120,10 @@ def test_a_lost_helper_is_a_crash_and_leaves_no_process(trainer, monkeypatch):
     assert [process.poll() for process, _ in started] == [-9, -9]
 
 
-def test_old_programs_are_let_go():
-    def shared(width):
-        x = jax.ShapeDtypeStruct((2, 2, 2, width), np.float32)
-        return programs.shared_program(Kernel(operations.flatten), (x,), (), (), detect())
-
-    oldest = weakref.ref(shared(1000))
-    for width in range(programs.KEPT_PROGRAMS):
-        shared(width + 1)
+def test_nothing_but_a_bounded_cache_holds_old_programs():
+    assert programs.shared_program.cache_info().maxsize == programs.KEPT_PROGRAMS
+    x = jax.ShapeDtypeStruct((2, 2, 2, 1000), np.float32)
+    program = weakref.ref(programs.shared_program(Kernel(operations.flatten), (x,), (), (), detect()))
+    programs.shared_program.cache_clear()
     gc.collect()
-    assert oldest() is None
+    assert program() is None

@@ -6,12 +6,13 @@ import pytest
 from hpcnas.config.resolving import resolve
 from hpcnas.training.job import CandidateJob, FullJob
 from hpcnas.workflow.loading import load_for_search
+from tests.pretend import outcome_of
 from tests.simulating import modelled
 
 
 def test_time_to_spare_goes_to_folds_and_to_an_ensemble(search):
     jobs = []
-    run = search(2, lambda job: jobs.append(job) or modelled(job, 2e10), time="2h", trials=100)
+    run = search(2, lambda job: jobs.append(job) or modelled(job, 1e13), time="2h", trials=100)
     folds = {
         kind: {job.recipe.folds for job in jobs if type(job) is kind} for kind in (CandidateJob, FullJob)
     }
@@ -21,7 +22,7 @@ def test_time_to_spare_goes_to_folds_and_to_an_ensemble(search):
 
 @pytest.mark.parametrize("given", [{"folds": 1}, {"val_size": 50}, {"search_epochs": 1}])
 def test_folds_are_not_planned_where_the_user_has_said_how_to_score(search, given):
-    assert not search(2, lambda job: modelled(job, 2e10), time="2h", trials=3, **given).history.plan.folds
+    assert not search(2, lambda job: modelled(job, 1e13), time="2h", trials=3, **given).history.plan.folds
 
 
 @pytest.fixture(scope="module")
@@ -49,7 +50,7 @@ def test_large_images_keep_their_pixels_if_gpus_have_the_time(photographs, given
 @pytest.mark.parametrize("began_on_gpus", [True, False])
 def test_a_continued_run_keeps_its_resolution_on_other_devices(search, photographs, tmp_path, began_on_gpus):
     given = {"data": photographs, "time": "1h", "trials": 1}
-    began = search(1, lambda job: modelled(job, 1e11), on_gpus=began_on_gpus, **given).info.data.shape
+    began = search(1, outcome_of, on_gpus=began_on_gpus, **given).info.data.shape
     settings = resolve("search", given | {"out": str(tmp_path / "run")})
     assert load_for_search(settings, on_gpus=not began_on_gpus).shape == began
     assert began[0] == (120 if began_on_gpus else 96)

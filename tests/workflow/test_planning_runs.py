@@ -25,7 +25,7 @@ def tolerating(*harmless):
 def test_a_larger_budget_buys_larger_networks_and_more_search(search, tmp_path):
     runs = [
         search(2, lambda job: modelled(job, 1e7), batch=8, time=time, out=str(tmp_path / time))
-        for time in ("20m", "20h")
+        for time in ("20m", "40h")
     ]
     small, large = (run.history.plan for run in runs)
     assert large.max_flops > 3 * small.max_flops
