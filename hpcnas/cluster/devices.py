@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
 from hpcnas.cluster import nvidia
+from hpcnas.training.job import GPUS_TOGETHER
 
 Device = Literal["auto", "cpu", "gpu"]
 
@@ -59,6 +60,7 @@ class Placement:
             }
         visible = ",".join([self.gpu, *lent_gpus])
         gpu = {"JAX_PLATFORMS": "cuda", "CUDA_DEVICE_ORDER": "PCI_BUS_ID", "CUDA_VISIBLE_DEVICES": visible}
+        gpu[GPUS_TOGETHER] = str(1 + len(lent_gpus))
         if os.environ.keys() & {"XLA_CLIENT_MEM_FRACTION", "XLA_PYTHON_CLIENT_MEM_FRACTION"}:
             return gpu
         return gpu | {"XLA_CLIENT_MEM_FRACTION": f"{GPU_MEMORY / self.sharers:.3f}"}

@@ -22,6 +22,7 @@ class Problem:
     stops_early: bool = False  # whether the strategy wants successive halving
     pareto: bool = False
     has_named_baseline: bool = False
+    has_backbones: bool = False
     can_cross_validate: bool = False  # whether the planner may choose that, for want of validation images
     zoom: float = 1  # the usual resolution over the images', where they were decoded larger than usual
 

@@ -92,7 +92,7 @@ class Policy:
     gpu_group_growth: float = 1 / 3  # its power of all GPUs, so that the ensemble grows too; a guess
     least_gpu_slice: int = 16  # images of a batch for each; batch norm still sees them all; a guess
     least_gpu_flops: float = 4e10  # of a slice's forward pass: an H100 then computes more than it waits
-    regrouping_s: float = 30.0  # to start a trainer on a group, and again on one GPU; a guess
+    regrouping_s: float = 60.0  # to start a trainer on a group, and again on one GPU; a guess
 
     # Regularisation
     most_decay_doublings: int = 3  # tuned on 4,000 images; a guess below that

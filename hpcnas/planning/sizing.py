@@ -65,7 +65,7 @@ class Sizing:
 
     def _rounds(self, affordable: float) -> int:
         """Counts the rounds of finalists. More than one are trained only to fill an ensemble."""
-        if self._recipe.epochs or self._final_round.needed > 1:
+        if self._recipe.epochs or self._final_round.needed > 1 or self._problem.has_backbones:
             return 1
         wanted = math.ceil(self._policy.ensemble_members / self._final_round.parallel)
         return max(min(math.floor(affordable), wanted), 1)

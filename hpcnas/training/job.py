@@ -6,6 +6,8 @@ from typing import Any, ClassVar, Literal, Self
 
 from hpcnas.training.recipes import Recipe
 
+GPUS_TOGETHER = "HPCNAS_GPUS_TOGETHER"  # in a trainer's environment: how many share its trainings
+
 Purpose = Literal["probe", "search", "final", "test", "features", "pretrained"]
 Status = Literal[
     "ok", "diverged", "out_of_memory", "error", "crashed", "hung", "out_of_time", "storage_failed"

@@ -3,6 +3,7 @@
 import gc
 import itertools
 import math
+import os
 import platform
 import time
 import traceback
@@ -28,6 +29,7 @@ from hpcnas.training.backend import Backend, detect
 from hpcnas.training.batches import INDEX, Feed, ordered_plans
 from hpcnas.training.failures import TrainingFailed
 from hpcnas.training.job import (
+    GPUS_TOGETHER,
     CandidateJob,
     FullJob,
     Job,
@@ -107,7 +109,10 @@ class Trainer:
 
 def open_trainer(data_folder: Path, options: DataOptions) -> Trainer:
     """Returns a trainer on this process's devices, and raises if they cannot compute."""
-    backend = detect().across(jax.devices()) if detect().fused and jax.device_count() > 1 else detect()
+    backend, gpus = detect(), int(os.environ.get(GPUS_TOGETHER, 1))
+    if gpus > jax.device_count():  # as with the slices of a MIG card
+        raise RuntimeError(f"CUDA offers only {jax.device_count()} of {gpus} GPUs to one process")
+    backend = backend.across(jax.devices()) if gpus > 1 else backend
     backend.jit(lambda x: x @ x)(np.ones((8, 8), np.float32)).block_until_ready()
     gc.freeze()  # or every full collection would walk through all that JAX has imported
     return Trainer(open_dataset(data_folder, options), backend)
@@ -289,7 +294,8 @@ class _Work:
         began = time.monotonic()
         accuracy = self.scorer.validate(weights, sample).accuracy
         image_s = (time.monotonic() - began) / max(len(sample), self.recipe.batch)
-        return accuracy, _SCORING_MARGIN * image_s * (len(val) + len(self.data.test))
+        gpus = self.trainer.backend.mesh.size if self.trainer.backend.mesh else 1  # the test runs on one
+        return accuracy, _SCORING_MARGIN * image_s * (len(val) + gpus * len(self.data.test))
 
     def _step(
         self,

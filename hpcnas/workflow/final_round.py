@@ -32,21 +32,20 @@ def train_finalists(
     needed, batch, most_gpus = coordinator.devices, job.recipe.batch, 1
     if ends_s:  # against the clock, devices do more for one training than for a runner-up's
         first = history.finalists or chooser.choose(1)
-        needed = 1 if plan.finalists and not race else sum(entry.needed for entry in first)
+        needed = 1 if plan.finalists else sum(entry.needed for entry in first)
         flops = parse(first[0].architecture).cost(coordinator.task).flops if first else 0
         most_gpus = min(plan.most_gpus, max(gpu_group_sizes(coordinator.devices, batch, flops, policy)))
     final_round = FinalRound.on(coordinator.allocation, needed, batch, policy, most_gpus)
     # With no clock to race, workers that share a device take turns, so that the ensemble has a choice.
     trainings = final_round.parallel if ends_s else max(final_round.parallel, len(coordinator.workers))
-    in_turns = 0 if race else plan.finalists  # backbones have their own use for spare time
 
     def choose_unless_one_is_left() -> list[Entry]:
         nonlocal attempts
         if attempts == _ATTEMPTS or not _all_failed(run):
             return []
         attempts += 1
-        entries = chooser.choose(max(trainings, in_turns))
-        entries = [replace(entry, needed=True) for entry in entries] if in_turns else entries
+        entries = chooser.choose(max(trainings, plan.finalists))
+        entries = [replace(entry, needed=True) for entry in entries] if plan.finalists else entries
         run.record(Finalists(at_s=coordinator.now(), entries=entries))
         return entries
 

@@ -39,7 +39,10 @@ def judge_with_fittest(
     if not (judge := run.fittest_kept_candidate()):
         return
     final_steps = problem.recipe.steps(plan.expected_epochs or plan.final_epochs, problem.images)
-    weights, done, more = str(run.weights_of(judge.trial, "search")), judge.steps, 0
+    weights: str | None = str(run.weights_of(judge.trial, "search"))
+    done, more = judge.steps, 0
+    if judge.folds > 1:  # a fold's weights have trained on validation images
+        weights, done, more = None, 0, judge.steps
     while needs_judging(plan, problem, found := judgements(history, problem, policy), policy):
         number = history.next_number("probe")
         job = ProbeJob(

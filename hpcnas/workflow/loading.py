@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from hpcnas import data
+from hpcnas.cluster.devices import own_cores
 from hpcnas.config.settings import Settings, TrainingSettings
 from hpcnas.data import DataOptions, Dataset, training_record
 from hpcnas.data.files import is_image, walk
@@ -21,7 +22,8 @@ from hpcnas.training.recipes import Recipe
 
 Source = Callable[[DataOptions], Dataset]
 
-_HIGH_RESOLUTION_S = 1200.0  # of a search; decoding the images again is then a small part of it
+_HIGH_RESOLUTION_S = 1200.0  # of a search; a guess
+_DECODING_S, _DECODING_SHARE = 0.02, 0.05  # a core's time for a photograph, and the most of a search's time
 _MOST_HIGH_RESOLUTION_BYTES = 16e9  # about 100,000 photographs, which a GPU can hold
 _NEARLY = 0.95  # the sides of shrunk images are rounded
 
@@ -53,7 +55,9 @@ def load_for_search(settings: Settings, source: Source | None = None, *, on_gpus
     """Loads a search's data. Large images keep more pixels if GPUs have the time to use them."""
     usual = load_data(settings, source)
     was_shrunk = not settings.image_size and math.prod(usual.shape[:2]) > _NEARLY * DEFAULT_PIXELS
-    has_time = on_gpus and (settings.time or 0) >= _HIGH_RESOLUTION_S and settings.space in (None, "default")
+    decoding_s = len(usual.images) * _DECODING_S / len(own_cores())
+    needed_s = max(_HIGH_RESOLUTION_S, decoding_s / _DECODING_SHARE)
+    has_time = on_gpus and (settings.time or 0) >= needed_s and settings.space in (None, "default")
     is_small = usual.images.nbytes * BACKBONE_PIXELS / DEFAULT_PIXELS <= _MOST_HIGH_RESOLUTION_BYTES
     if was_shrunk and has_time and is_small and not usual.options.for_backbones:
         return load_data(settings, source, high_resolution=True)

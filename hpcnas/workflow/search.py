@@ -62,6 +62,7 @@ def pose_problem(settings: Settings, data: Dataset) -> tuple[Problem, Architectu
         settings.choices,
         pareto=settings.pareto,
         has_named_baseline=bool(settings.named_baseline),
+        has_backbones=bool(settings.pretrained),
         can_cross_validate=space_type.sizable and _can_cross_validate(settings, data, recipe),
         zoom=_zoom(settings, data) if space_type.takes_choices else 1,
     )

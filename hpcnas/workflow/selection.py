@@ -142,7 +142,8 @@ def _choose_winner(opened: OpenRun, fresh: list[Trial], limits: Limits) -> Trial
     candidate = run.fittest_kept_candidate()
     if candidate and not limits.is_fast_enough(parse(candidate.architecture)):
         candidate = None
-    if winner and candidate:
+    # A mean over folds does not compare with a score on validation images that may be harder.
+    if winner and candidate and not (history.plan and history.plan.folds):
         # The fittest of many candidates has had luck, so it must lead clearly unless it trained as long.
         lead = 0 if candidate.steps >= winner.steps else CLEARLY
         if precision.is_ahead(candidate.score, winner.score, lead):

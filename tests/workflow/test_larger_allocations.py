@@ -1,5 +1,7 @@
 """What a run does with more time and devices than one training can use, on a simulated cluster."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -18,6 +20,21 @@ def test_time_to_spare_goes_to_folds_and_to_an_ensemble(search):
     }
     assert folds == {CandidateJob: {5}, FullJob: {1}}
     assert len(run.history.succeeded("final")) >= 8 and run.history.elapsed_s < 7200
+
+
+def test_a_folds_weights_neither_judge_augmentation_nor_beat_the_finalists(search):
+    jobs = []
+
+    def harder_validation(job):
+        jobs.append(job)
+        outcome = modelled(job, 1e13)
+        outcome = replace(outcome, undecided=getattr(job, "augmentations", ()))
+        return replace(outcome, fitness=0.1) if isinstance(job, FullJob) else outcome
+
+    history = search(2, harder_validation, time="2h", trials=3).history
+    judge, *_ = (job for job in jobs if getattr(job, "thorough", False))
+    assert history.plan.folds and judge.steps and not judge.start_from
+    assert history.finished("final")[history.winner].role != "candidate"
 
 
 @pytest.mark.parametrize("given", [{"folds": 1}, {"val_size": 50}, {"search_epochs": 1}])
