@@ -60,17 +60,17 @@ def measure(predictions: Predictions) -> list[Score]:
     counts, scores = independent_counts(predictions), []
     for metric, value in overall.items():
         if part := _MEANS_OVER_CLASSES.get(metric):
-            ends = interval_of_mean(metric, overall_again[metric], by_class[part], counts[part])
+            low, high = interval_of_mean(metric, overall_again[metric], by_class[part], counts[part])
         else:
-            ends = interval(metric, value, overall_again[metric], predictions.group_count)
-        scores.append(Score(metric, None, _defined(value), *ends, len(predictions.labels)))
+            low, high = interval(metric, value, overall_again[metric], predictions.group_count)
+        scores.append(Score(metric, None, _defined(value), low, high, len(predictions.labels)))
     for row, (label, images) in enumerate(
         zip(*np.unique(predictions.labels, return_counts=True), strict=True)
     ):
         name = predictions.class_names[label]
         for metric, values in by_class.items():
-            ends = interval(metric, values[row], by_class_again[metric][row], counts[metric][row])
-            scores.append(Score(metric, name, _defined(values[row]), *ends, int(images)))
+            low, high = interval(metric, values[row], by_class_again[metric][row], counts[metric][row])
+            scores.append(Score(metric, name, _defined(values[row]), low, high, int(images)))
     return scores
 
 

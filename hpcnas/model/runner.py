@@ -75,9 +75,7 @@ class Runner:
             )
 
 
-def _first_batches(
-    apply: Callable[[dict, Array], Array], variables: dict, batches: Array, count: int
-) -> Array:
+def _first_batches(apply: Callable, variables: dict, batches: Array, count: int) -> Array:
     """Applies a module to the first `count` batches. The results of the others stay zero."""
     apply = jax.jit(apply)  # so that it is traced only once
     one = jax.eval_shape(apply, variables, batches[0])

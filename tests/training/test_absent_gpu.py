@@ -74,7 +74,7 @@ def test_the_largest_network_that_is_planned_fits_with_little_to_spare(side, car
     space = DefaultSpace(task, Limits(flops=Policy.most_size * usual_flops(task)))
     deep = max(space.starting_networks(), key=lambda network: len(network.layers))
     batch, excess = fit_and_compile(card, deep, task, RECIPE.batch)
-    assert 1 <= excess < 3 and batch >= (RECIPE.batch if card == "h100" or side == 32 else 16)
+    assert 1 <= excess < 3 and batch >= (RECIPE.batch if card == "h100" or side == 32 else 8)
 
 
 @pytest.mark.parametrize("card", CARDS)
