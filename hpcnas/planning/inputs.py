@@ -24,7 +24,7 @@ class Problem:
     has_named_baseline: bool = False
     has_backbones: bool = False
     can_cross_validate: bool = False  # whether the planner may choose that, for want of validation images
-    zoom: float = 1  # the usual resolution over the images', where they were decoded larger than usual
+    zoom: float = 1  # the factor that shrinks the images to the area of 96x96, if they are larger
 
     def space(self, max_flops: float | None = None, planned: Mapping[str, list] | None = None) -> Space:
         """Returns the space under a planned limit and planned choices. The user's choices come first."""
@@ -35,7 +35,7 @@ class Problem:
         )
 
     def resolutions(self, growth: float = 1) -> list[int]:
-        """Lists the resolutions for images that are larger than usual, from `growth` times the usual down."""
+        """Lists three resolutions to search, from `growth` times 96x96 down, or none for smaller images."""
         side = min(self.zoom * growth, 1) * max(self.task.shape[:2])
         return [round(share * side) for share in (1, 2 / 3, 1 / 2) if self.zoom < 1]
 
@@ -45,7 +45,7 @@ class Problem:
 
     @property
     def usual_task(self) -> Task:
-        """The task at the usual resolution, by which the size of its networks is judged."""
+        """Returns the task with its images shrunk by `zoom`. Networks' sizes are planned for that."""
         height, width, channels = self.task.shape
         height, width = (max(round(self.zoom * side), 1) for side in (height, width))
         return self.task._replace(shape=(height, width, channels))

@@ -191,7 +191,7 @@ class Race:
         return max(own.accuracy for own in self._screened) >= guessing + self._rules.suitable * (1 - guessing)
 
     def _leads(self) -> bool:
-        """Gives backbones that suit the images the benefit of the doubt, unless new networks barely began."""
+        """Says whether backbones lead. They must lead widely if unsuited, or if new networks barely began."""
         pretrained, scratch = self._scores()
         epochs = max((trial.epochs for trial in self._history.succeeded("search")), default=math.inf)
         if self._suits() and epochs >= self._rules.telling_epochs:

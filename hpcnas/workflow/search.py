@@ -77,7 +77,7 @@ def pose_problem(settings: Settings, data: Dataset) -> tuple[Problem, Architectu
 
 
 def _zoom(settings: Settings, data: Dataset) -> float:
-    """Returns the usual resolution over that of the images, if they are larger and the user did not ask."""
+    """Returns the factor that shrinks the images to the area of 96x96, or 1 if the user chose their size."""
     if settings.image_size or not data.options.for_backbones:
         return 1
     return min(math.sqrt(DEFAULT_PIXELS / math.prod(data.shape[:2])), 1)
