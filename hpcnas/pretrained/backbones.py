@@ -79,7 +79,8 @@ class Pretrained:
 
     def fits(self, block: Backbone) -> bool:
         """Says whether the block is this backbone, however it is cut, pooled and tuned."""
-        free = {name: getattr(self.block, name, None) for name in ("depth", "taps", "pool", "tune", "rank")}
+        names = "depth", "taps", "pool", "fourier", "tune", "rank"
+        free = {name: getattr(self.block, name, None) for name in names}
         whole = replace(block, **{name: value for name, value in free.items() if name in block.genes})  # type: ignore[arg-type]
         return whole == self.block and block.depth <= self.block.depth
 

@@ -3,16 +3,19 @@
 On such features it is as accurate as logistic regression, and its cross-validation has a closed form.
 """
 
+import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 from scipy import linalg, optimize, special
 
+from hpcnas.architecture.blocks.fourier import COMPONENTS
 from hpcnas.data.splits import FEWEST_UNSEEN
 
 PENALTIES = tuple(0.01 * 2.5**step for step in range(8))  # for features whose mean squared norm is 1
 _MOST_GAIN = 200.0
+_GAMMA = 0.7  # of the kernel exp(-gamma * distance^2), on such features; measured: 0.5 to 1 are alike
 
 
 class Examples(NamedTuple):
@@ -33,6 +36,34 @@ class Examples(NamedTuple):
 
     def targets(self) -> np.ndarray:
         return np.float32(self.labels[:, None] == np.arange(self.classes))
+
+
+class FourierWeights(NamedTuple):
+    """The weights of a backbone's `FourierFeatures`."""
+
+    projection: np.ndarray
+    frequencies: np.ndarray
+    phases: np.ndarray
+
+    def __call__(self, features: np.ndarray) -> np.ndarray:
+        return np.cos(features @ self.projection @ self.frequencies + self.phases)
+
+
+def draw_fourier(examples: Examples, units: int, seed: int) -> FourierWeights:
+    """Returns features whose products approximate a Gaussian kernel on the examples' principal components.
+
+    Orthogonal frequencies (Yu et al., 2016), each with a cosine and a sine, leave the least noise.
+    """
+    from sklearn.utils.extmath import randomized_svd
+
+    x, mean, factors = examples.standardised()
+    axes = randomized_svd(x, COMPONENTS, n_iter=2, random_state=seed)[2]
+    projection = np.pad(factors[:, None] * axes.T, [(0, 0), (0, COMPONENTS - len(axes))])
+    random = np.random.default_rng(seed)
+    rotations = np.linalg.qr(random.normal(size=(math.ceil(units / 2 / COMPONENTS), COMPONENTS, COMPONENTS))).Q
+    frequencies = math.sqrt(2 * _GAMMA * COMPONENTS) * np.hstack(rotations).repeat(2, axis=1)[:, :units]
+    phases = np.resize([0, np.pi / 2], units) - mean @ projection @ frequencies
+    return FourierWeights(*(np.ascontiguousarray(own, np.float32) for own in (projection, frequencies, phases)))
 
 
 class Validation(NamedTuple):

@@ -15,14 +15,16 @@ from safetensors import safe_open
 from safetensors.numpy import load_file, save
 
 from hpcnas.architecture import Task, parse
-from hpcnas.architecture.blocks.backbone import Backbone, Pooled
+from hpcnas.architecture.blocks.backbone import FOURIER, Pooled
 from hpcnas.atomic import write_atomically
 from hpcnas.pretrained import slices
+from hpcnas.pretrained.space import parts_of
 from hpcnas.training import kept_arrays
 from hpcnas.training.failures import TrainingFailed
 from hpcnas.training.job import Outcome, Purpose, SelfContainedJob, TrainingJob
 
 if TYPE_CHECKING:
+    from hpcnas.data import Dataset
     from hpcnas.pretrained.heads import Examples
     from hpcnas.training.loop import Trainer
 
@@ -83,35 +85,28 @@ class HeadJob(SelfContainedJob):
     save_to: str | None = None
 
     def carry_out(self, trainer: Trainer, report: Report) -> Outcome:
-        began = time.monotonic()
-        outcome = self._fit(trainer, report)
-        return replace(outcome, steps=len(self.images), epochs=1.0, train_s=time.monotonic() - began)
-
-    def _fit(self, trainer: Trainer, report: Report) -> Outcome:
         from hpcnas.pretrained import heads
         from hpcnas.training.scoring import score
         from hpcnas.training.variables import Variables
 
-        data = trainer.data
+        began, data = time.monotonic(), trainer.data
         sample = data.sample(self.images, _MOST_VALIDATED)
-        found = heads.cross_validate(self._examples(trainer, sample), data.groups[sample], data.seen[sample])
+        inputs = _HeadInputs(self, trainer, sample)
+        found = heads.cross_validate(inputs.examples(sample), data.groups[sample], data.seen[sample])
+        outcome = score(data, self.recipe.metric, sample[found.scored], found.logits)
         report(0.5)
         if self.save_to:
-            kernel, bias = heads.fit(self._examples(trainer, self.images), found.penalty, found.gain)
-            given = load_file(self.weights) | {"output.kernel": kernel, "output.bias": bias}
+            kernel, bias = heads.fit(inputs.examples(self.images), found.penalty, found.gain)
+            given = load_file(self.weights) | inputs.weights | {"output.kernel": kernel, "output.bias": bias}
             weights = Variables(parse(self.architecture), trainer.task).initial(self.seed, given)
             write_atomically(Path(self.save_to), save(weights))
-        return replace(score(data, self.recipe.metric, sample[found.scored], found.logits), loss=found.loss)
+            outcome = self._validate(data, lambda split: inputs.features(split) @ kernel + bias) or outcome
+        seconds = time.monotonic() - began
+        return replace(outcome, loss=found.loss, steps=len(self.images), epochs=1.0, train_s=seconds)
 
-    def _examples(self, trainer: Trainer, indices: np.ndarray) -> Examples:
-        from hpcnas.pretrained.heads import Examples
-
-        parts, labels = _parts(self.architecture, trainer.task), trainer.data.labels[indices]
-        weights = (
-            np.ones(len(labels)) if self.recipe.metric == "accuracy" else 1 / np.bincount(labels)[labels]
-        )
-        features, widths = slices.read(self.slices, indices, parts), [part.width for part in parts]
-        return Examples(features, labels, weights / weights.mean(), trainer.task.classes, widths)
+    def _validate(self, data: Dataset, logits_of: Callable[[np.ndarray], np.ndarray]) -> Outcome | None:
+        """Returns a score of the saved network that replaces the cross-validated one, if there is one."""
+        return None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -124,22 +119,16 @@ class FinalHeadJob(HeadJob):
     purpose = "final"
     save_to: str
 
-    def _fit(self, trainer: Trainer, report: Report) -> Outcome:
+    def _validate(self, data: Dataset, logits_of: Callable[[np.ndarray], np.ndarray]) -> Outcome:
         from hpcnas.training.scoring import score
 
-        data, parts = trainer.data, _parts(self.architecture, trainer.task)
-        loss = super()._fit(trainer, report).loss
-        with safe_open(self.save_to, "numpy") as file:
-            kernel, bias = file.get_tensor("output.kernel"), file.get_tensor("output.bias")
-        val, test = (
-            slices.read(self.slices, split, parts) @ kernel + bias for split in (data.val, data.test)
-        )
+        val, test = logits_of(data.val), logits_of(data.test)
         if not np.isfinite(val).all():
             raise TrainingFailed("error", "some validation images have no features")
         kept_arrays.store(self.save_to, "val", val)
         if np.isfinite(test).all():
             kept_arrays.store(self.save_to, "frozen", test)
-        return replace(score(data, self.recipe.metric, data.val, val, data.leaked_val), loss=loss)
+        return score(data, self.recipe.metric, data.val, val, data.leaked_val)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -149,7 +138,34 @@ class TuningJob(TrainingJob):
     purpose = "pretrained"
 
 
+class _HeadInputs:
+    """Reads what a head's output layer takes: the pooled features, or else Fourier features of those."""
+
+    def __init__(self, job: HeadJob, trainer: Trainer, sample: np.ndarray) -> None:
+        """The Fourier features are fitted to the images of `sample`."""
+        from hpcnas.pretrained.heads import draw_fourier
+
+        self._job, self._trainer, self._parts = job, trainer, _parts(job.architecture, trainer.task)
+        self._widths = [part.width for part in self._parts]
+        self._transform: Callable[[np.ndarray], np.ndarray] = np.asarray
+        self.weights: dict[str, np.ndarray] = {}  # of the Fourier features, by saved name
+        if units := parts_of(job.architecture)[1].fourier:
+            fourier = draw_fourier(self.examples(sample), units, job.seed)
+            self._transform, self._widths = fourier, [units]
+            self.weights = {f"1.{FOURIER}.{name}": own for name, own in fourier._asdict().items()}
+
+    def features(self, indices: np.ndarray) -> np.ndarray:
+        return self._transform(slices.read(self._job.slices, indices, self._parts))
+
+    def examples(self, indices: np.ndarray) -> Examples:
+        from hpcnas.pretrained.heads import Examples
+
+        labels, classes = self._trainer.data.labels[indices], self._trainer.task.classes
+        is_plain = self._job.recipe.metric == "accuracy"
+        weights = np.ones(len(labels)) if is_plain else 1 / np.bincount(labels)[labels]
+        return Examples(self.features(indices), labels, weights / weights.mean(), classes, self._widths)
+
+
 def _parts(architecture: str, task: Task) -> list[Pooled]:
-    *_, (block, shape, _), _ = parse(architecture).place(task)
-    assert isinstance(block, Backbone)
-    return block.pooled(shape)
+    size, block = parts_of(architecture)
+    return block.pooled((*size, task.shape[-1]))

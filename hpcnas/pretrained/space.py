@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 from hpcnas.architecture import Architecture, Learning, Shape, parse
 from hpcnas.architecture.blocks import Resize, ResNet, VisionTransformer
@@ -12,15 +12,29 @@ from hpcnas.errors import InputError
 from hpcnas.pretrained.backbones import Pretrained
 from hpcnas.spaces import Space
 
-# Each head is the stages that are cut off, the stages that are tapped, and the pooling.
-_Heads = tuple[tuple[int, int, Any], ...]
-_TRANSFORMER_HEADS: _Heads = (
-    (0, 1, "token_mean"),
-    (0, 4, "token"),
-    (0, 4, "token_mean"),
-    (2, 2, "token_mean_max"),
+
+class _Head(NamedTuple):
+    cut: int  # stages that are left out
+    taps: int
+    pool: Any
+    fourier: int = 0
+
+
+_FOURIER_FEATURES = 8192  # measured: they had three quarters of an exact kernel's gain, and 4,096 had a third
+_TRANSFORMER_HEADS = (
+    _Head(0, 6, "token_mean_max", _FOURIER_FEATURES),  # first, since it takes longest
+    _Head(0, 1, "token_mean"),
+    _Head(0, 4, "token"),
+    _Head(0, 4, "token_mean"),
+    _Head(2, 2, "token_mean_max"),
 )
-_CONVOLUTIONAL_HEADS: _Heads = (0, 1, "mean"), (0, 3, "mean"), (0, 2, "mean_max"), (1, 2, "mean")
+_CONVOLUTIONAL_HEADS = (
+    _Head(0, 3, "mean_max", _FOURIER_FEATURES),
+    _Head(0, 1, "mean"),
+    _Head(0, 3, "mean"),
+    _Head(0, 2, "mean_max"),
+    _Head(1, 2, "mean"),
+)
 _LEAST_MAP = 4  # pixels a side
 # Before a batch norm only a step's size relative to the weights counts, and theirs varies between recipes.
 _RELATIVE_RATE = 0.016
@@ -75,21 +89,25 @@ class BackboneSpace:
             and len(architecture.layers) < layers
         )
 
-    def heads(self, size: Shape) -> list[Architecture]:
-        """Lists the frozen networks, whose features are all among those of `features`."""
-        depth, forms = self.block.depth, _TRANSFORMER_HEADS if self.is_transformer else _CONVOLUTIONAL_HEADS
+    def heads(self, size: Shape, with_fourier: bool = False) -> list[Architecture]:
+        """Lists the frozen networks, whose pooled features are all among those of `features`."""
+        depth = self.block.depth
         blocks = (
-            replace(self.block, depth=depth - cut, taps=min(taps, depth - cut + 1), pool=pool)
-            for cut, taps, pool in forms
-            if cut < depth or not cut
+            replace(self.block, depth=depth - cut, taps=min(taps, depth - cut + 1), pool=pool, fourier=units)
+            for cut, taps, pool, units in self._heads
+            if (cut < depth or not cut) and (with_fourier or not units)
         )
         return list(filter(self.fits, dict.fromkeys(network(size, block) for block in blocks)))
 
     def features(self, size: Shape) -> Architecture:
         """Returns the network that computes the features of all the heads at once."""
-        forms = _TRANSFORMER_HEADS if self.is_transformer else _CONVOLUTIONAL_HEADS
-        taps = min(max(cut + taps for cut, taps, _ in forms), self.block.depth + 1)
-        return network(size, replace(self.block, taps=taps, pool=max((pool for *_, pool in forms), key=len)))
+        taps = min(max(head.cut + head.taps for head in self._heads), self.block.depth + 1)
+        pool = max((head.pool for head in self._heads), key=len)
+        return network(size, replace(self.block, taps=taps, pool=pool))
+
+    @property
+    def _heads(self) -> tuple[_Head, ...]:
+        return _TRANSFORMER_HEADS if self.is_transformer else _CONVOLUTIONAL_HEADS
 
     def tunings(self, size: Shape) -> list[tuple[Backbone, Learning]]:
         """Lists ways to fine-tune, the likeliest first."""

@@ -124,6 +124,8 @@ def _training(run: Run, winner: Trial) -> Iterator[str]:
             "They stayed frozen, and the output layer was fitted by ridge regression on one-hot labels, "
             "with the pooling and the penalty chosen by cross-validation on the training images."
         )
+        if "fourier=" in winner.architecture:
+            yield "That layer takes random Fourier features of the pooled features' principal components."
         return
     if "tune=" in winner.architecture:
         recipe = replace(recipe, optimiser="adam")

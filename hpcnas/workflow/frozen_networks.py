@@ -86,7 +86,10 @@ class FrozenNetworks:
 
     def heads(self, features: dict[BackboneSpace, str], rung: int) -> dict[BackboneSpace, Trial]:
         """Cross-validates the heads on each backbone's features, and returns the best of each."""
-        texts = {space: [*map(str, space.heads(parts_of(own)[0]))] for space, own in features.items()}
+        with_fourier = rung == RANKED and len(self._train) < self._policy.many_images
+        texts = {
+            space: [*map(str, space.heads(parts_of(own)[0], with_fourier))] for space, own in features.items()
+        }
         jobs = [
             self._head_job(HeadJob, space, features[space], text, with_val=rung == SCREENED)
             for space in features

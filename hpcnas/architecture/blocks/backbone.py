@@ -4,13 +4,15 @@ from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple
 
 from hpcnas.architecture.block import Array, Block, Graph, Module
+from hpcnas.architecture.blocks.chain import Chain
 from hpcnas.architecture.blocks.conv import Conv
+from hpcnas.architecture.blocks.fourier import FourierFeatures
 from hpcnas.architecture.genes import gene
-from hpcnas.architecture.geometry import Shape, feature_map
+from hpcnas.architecture.geometry import MAX_WIDTH, Shape, feature_map
 from hpcnas.errors import InputError
 
 MAX_DEPTH = 200
-COLOURS = "colours"
+COLOURS, FOURIER = "colours", "fourier"  # the names of the parts before and after the stages
 
 
 class Pooled(NamedTuple):
@@ -26,6 +28,7 @@ class Backbone(Block):
 
     A 1x1 convolution first gives the image the channels and the scale that the weights expect. Stage 0 is
     the stem, and `depth` stages follow it. The outputs of the last `taps` are pooled and concatenated.
+    With `fourier`, the result becomes that many random Fourier features, whose weights are never trained.
     """
 
     frequency = 0
@@ -36,13 +39,14 @@ class Backbone(Block):
     pool: Literal["mean", "mean_max"] = "mean"
     tune: int = gene(0, MAX_DEPTH, default=0)
     channels: int = gene(1, 4096, default=3)  # that the stem takes
+    fourier: int = gene(0, MAX_WIDTH, default=0)
 
     def stages(self) -> Sequence[Block]:
         """Returns the stem and the `depth` stages after it."""
         raise NotImplementedError
 
     def pooled(self, shape: Shape) -> list[Pooled]:
-        """Lists the features in their order."""
+        """Lists the pooled features in their order."""
         return [
             Pooled(number, statistic, stage.output(entering)[-1])
             for number, stage, entering in self._placed(shape)
@@ -54,20 +58,22 @@ class Backbone(Block):
         """Says whether training changes the weight at this path."""
         if path[0] == COLOURS:  # only the mixture of bands that are no colours is a guess worth improving
             return self._is_tuned(0) and shape[-1] not in (1, self.channels)
+        if path[0] == FOURIER:
+            return False
         return self._is_tuned(int(path[0])) if path[0].isdigit() else self.tune > 0
 
     def output(self, shape: Shape) -> Shape:
         if self.taps > self.depth + 1:
             raise InputError("it taps more stages than it has")
-        return (sum(part.width for part in self.pooled(shape)),)
+        return self._fourier.output(self._concatenated(shape))
 
     def params(self, shape: Shape) -> int:
         own = sum(stage.params(entering) for _, stage, entering in self._placed(shape))
-        return self._colours.params(shape) + own
+        return self._colours.params(shape) + own + self._fourier.params(self._concatenated(shape))
 
     def flops(self, shape: Shape) -> int:
         own = sum(stage.flops(entering) for _, stage, entering in self._placed(shape))
-        return self._colours.flops(shape) + own
+        return self._colours.flops(shape) + own + self._fourier.flops(self._concatenated(shape))
 
     def training_flops(self, shape: Shape) -> float:
         """Estimates the FLOPs of training on one image. A trained stage adds two products for each one."""
@@ -82,7 +88,7 @@ class Backbone(Block):
             # A frozen stage keeps its batch statistics too.
             x = module.child(stage, str(number))(x, training and self._is_tuned(number))
             tapped += [x] * self._is_tapped(number)
-        return jnp.concatenate(self.pool_all(module, tapped), axis=1)
+        return module.child(self._fourier, FOURIER)(jnp.concatenate(self.pool_all(module, tapped), axis=1))
 
     def pool_all(self, module: Module, tapped: list[Array]) -> list[Array]:
         """Returns the statistics of each tapped output, in the order of `pooled`."""
@@ -98,7 +104,8 @@ class Backbone(Block):
             x = graph.child(stage, str(number), x, entering)
             if self._is_tapped(number):
                 features += self.onnx_pool(graph, x, stage.output(entering))
-        return graph.node("Concat", *features, axis=1)
+        x = graph.node("Concat", *features, axis=1)
+        return graph.child(self._fourier, FOURIER, x, self._concatenated(shape))
 
     def onnx_pool(self, graph: Graph, x: str, shape: Shape) -> list[str]:
         """Adds the nodes that pool one tapped output."""
@@ -110,6 +117,13 @@ class Backbone(Block):
     @property
     def _colours(self) -> Conv:
         return Conv(self.channels, k=1, act="linear")
+
+    @property
+    def _fourier(self) -> Block:
+        return FourierFeatures(self.fourier) if self.fourier else Chain()
+
+    def _concatenated(self, shape: Shape) -> Shape:
+        return (sum(part.width for part in self.pooled(shape)),)
 
     def _is_tapped(self, stage: int) -> bool:
         return stage > self.depth - self.taps
