@@ -156,7 +156,7 @@ class Suite:
     def _decode(self, source: str, pixels: int | None, tool: str) -> str:
         """Returns the data's folder in the cache, at this resolution or else at hpcnas's."""
         options = replace(self.data_options, image_size=(pixels, pixels)) if pixels else self.data_options
-        options = replace(options, for_backbones=tool != PEER) if tool in PEERS else options
+        options = replace(options, high_resolution=tool != PEER) if tool in PEERS else options
         return str(prepare(source, options).folder)
 
     def _launch(self, cell: Cell) -> Row:

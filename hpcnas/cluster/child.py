@@ -40,8 +40,16 @@ def main(parent: Connection) -> None:
     except Exception as error:
         parent.send(Retired(_explain(error, placement)))
         return
-    facts = placement.cores, placement.gpus_on_node, placement.lends_within, placement.gpu or ""
-    parent.send(Ready(placement.name, trainer.model, slots, *facts))
+    ready = Ready(
+        placement.name,
+        trainer.model,
+        slots,
+        cores=placement.cores,
+        gpus_on_node=placement.gpus_on_node,
+        lends_within=placement.lends_within,
+        gpu=placement.gpu or "",
+    )
+    parent.send(ready)
     outbox: queue.SimpleQueue[Report] = queue.SimpleQueue()
 
     def carry_out(order: Order) -> None:

@@ -1,6 +1,6 @@
 """The messages between rank 0 and its workers, and the pool through which rank 0 sees them."""
 
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass, field
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
@@ -58,6 +58,7 @@ class Ready:
     device: str  # workers that share a GPU, or the same cores, give the same name
     model: str
     slots: int
+    _: KW_ONLY
     cores: tuple[int, ...] = ()
     gpus_on_node: tuple[str, ...] = ()
     lends_within: str = ""  # workers that give the same name can borrow each other's devices

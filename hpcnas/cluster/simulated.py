@@ -32,7 +32,14 @@ class SimulatedPool:
         for rank in self._ranks:
             node, place = divmod(rank - 1, self._workers_a_node)
             gpu = str(place) if self._on_gpus else ""
-            ready = Ready(f"simulated:{rank}", "simulated", self._slots, (place,), (), f"node{node}", gpu)
+            ready = Ready(
+                f"simulated:{rank}",
+                "simulated",
+                self._slots,
+                cores=(place,),
+                lends_within=f"node{node}",
+                gpu=gpu,
+            )
             self._schedule(self.now(), rank, ready)
             self._schedule(self.now() + HEARTBEAT_S * rank / len(self._ranks), rank, Alive())
         return self._ranks

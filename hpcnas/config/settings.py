@@ -69,7 +69,7 @@ class DataSettings(_Group):
 
         sizes = self.image_size, self.val_size, self.train_size
         return DataOptions(
-            *sizes, self.split_seed, self.test_size, self.channels, for_backbones=bool(self.pretrained)
+            *sizes, self.split_seed, self.test_size, self.channels, high_resolution=bool(self.pretrained)
         )
 
 

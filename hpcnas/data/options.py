@@ -29,7 +29,7 @@ class DataOptions:
     """A saved model's record of its training images, which must stay out of the splits that are drawn."""
     format: int = 2
     """A run of format 1 is continued on images that are labelled, decoded and split as they were for it."""
-    for_backbones: bool = False
+    high_resolution: bool = False
     """Whether large images keep as many pixels as pretrained networks take."""
 
     def __post_init__(self) -> None:

@@ -36,7 +36,7 @@ class Preprocessing:
     file_factors: dict[str, float] = field(default_factory=dict)
     """If the training files were of several types, what the values of each type are multiplied by."""
     training_range: values.ValueRange | None = None
-    for_backbones: bool = False
+    high_resolution: bool = False
     """Whether the size and the padding were chosen for pretrained networks, as they must be to fine-tune."""
 
     @property

@@ -102,7 +102,13 @@ def _decoded(name: str, key: Iterable[bytes], read: Callable[[Path], Contents], 
         with TemporaryDirectory(dir=folder, ignore_cleanup_errors=True) as scratch:
             store.write(folder, name, read(Path(scratch)), options)
 
-    decoding = store.VERSION, options.format, options.image_size, options.channel_axis, options.for_backbones
+    decoding = (
+        store.VERSION,
+        options.format,
+        options.image_size,
+        options.channel_axis,
+        options.high_resolution,
+    )
     return cache.entry(name, chain([repr(decoding).encode()], key), fill)
 
 

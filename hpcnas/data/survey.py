@@ -116,7 +116,7 @@ def plan_files(survey: Survey, options: DataOptions) -> tuple[Preprocessing, lis
         if dtype != "uint8":
             notes.append(f"To put all on the scale of 0 to 255, values are multiplied: {', '.join(scaled)}.")
     planned = Preprocessing(height, width, channels, dtype, pad, file_factors=factors)
-    return replace(planned, for_backbones=options.for_backbones), notes + channel_notes
+    return replace(planned, high_resolution=options.high_resolution), notes + channel_notes
 
 
 def plan_arrays(stacks: list[np.ndarray], options: DataOptions) -> tuple[Preprocessing, list[str]]:
@@ -159,7 +159,7 @@ def choose_size(
     usual = survey.quantile(lambda facts: facts.height, 0.5), survey.quantile(lambda facts: facts.width, 0.5)
     ratio = survey.quantile(lambda facts: facts.width / facts.height, 0.5)
     image_size, pad = options.image_size, may_pad and _would_distort(survey, ratio, _VISIBLE)
-    if pad and options.for_backbones and not _would_distort(survey, 1, _KNOWN_TO_BACKBONES):
+    if pad and options.high_resolution and not _would_distort(survey, 1, _KNOWN_TO_BACKBONES):
         side = math.sqrt(math.prod(usual))  # a border would take up a quarter of a backbone's work
         usual, pad = (side, side), False
     if pad:  # the box that nearly every image fills along its longer side
@@ -169,7 +169,7 @@ def choose_size(
             side * survey.quantile(lambda facts: facts.width / max(facts[:2]), 1 - _STRAY),
         )
     factor = min(
-        1, math.sqrt((BACKBONE_PIXELS if options.for_backbones else DEFAULT_PIXELS) / math.prod(usual))
+        1, math.sqrt((BACKBONE_PIXELS if options.high_resolution else DEFAULT_PIXELS) / math.prod(usual))
     )
     height, width = image_size or (max(1, round(usual[0] * factor)), max(1, round(usual[1] * factor)))
     sizes = set(survey.tally(lambda facts: facts[:2]))

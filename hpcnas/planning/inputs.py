@@ -24,7 +24,7 @@ class Problem:
     has_named_baseline: bool = False
     has_backbones: bool = False
     can_cross_validate: bool = False  # whether the planner may choose that, for want of validation images
-    zoom: float = 1  # the factor that shrinks the images to the area of 96x96, if they are larger
+    shrink_factor: float = 1  # that brings the images to the area of 96x96, if they are larger
 
     def space(self, max_flops: float | None = None, planned: Mapping[str, list] | None = None) -> Space:
         """Returns the space under a planned limit and planned choices. The user's choices come first."""
@@ -36,8 +36,8 @@ class Problem:
 
     def resolutions(self, growth: float = 1) -> list[int]:
         """Lists three resolutions to search, from `growth` times 96x96 down, or none for smaller images."""
-        side = min(self.zoom * growth, 1) * max(self.task.shape[:2])
-        return [round(share * side) for share in (1, 2 / 3, 1 / 2) if self.zoom < 1]
+        side = min(self.shrink_factor * growth, 1) * max(self.task.shape[:2])
+        return [round(share * side) for share in (1, 2 / 3, 1 / 2) if self.shrink_factor < 1]
 
     def with_folds(self, folds: int | None) -> Problem:
         """Returns the problem whose candidates are cross-validated, if a number of folds is given."""
@@ -45,14 +45,19 @@ class Problem:
 
     @property
     def usual_task(self) -> Task:
-        """Returns the task with its images shrunk by `zoom`. Networks' sizes are planned for that."""
+        """Returns the task with its images shrunk by `shrink_factor`, for which networks are sized."""
         height, width, channels = self.task.shape
-        height, width = (max(round(self.zoom * side), 1) for side in (height, width))
+        height, width = (max(round(self.shrink_factor * side), 1) for side in (height, width))
         return self.task._replace(shape=(height, width, channels))
 
     @property
     def plans_augmentation(self) -> bool:
         return self.space_type.takes_choices and not {"flip", "shift"} <= self.choices.keys()
+
+    @property
+    def minds_cost(self) -> bool:
+        """Whether the user limits or weighs a prediction's cost, which test-time flips would double."""
+        return bool(self.limits.flops or self.limits.latency_s or self.pareto)
 
     @property
     def needs_speed(self) -> bool:

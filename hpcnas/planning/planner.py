@@ -62,13 +62,13 @@ def _sized(
     recipe = problem.recipe
     if problem.needs_speed and found.speed and allocation.left_s:
         needed, plans = trainings_needed(problem, policy), []
-        for gpus in gpu_group_sizes(allocation.devices, recipe.batch, math.inf, policy):
+        for gpus in gpu_group_sizes(
+            allocation.devices if allocation.on_gpus else 1, recipe.batch, math.inf, policy
+        ):
             final_round = FinalRound.on(allocation, needed, recipe.batch, policy, gpus)
             plan = Sizing(problem, allocation, found.speed, final_round, steps).plan()
             if gpus in gpu_group_sizes(allocation.devices, recipe.batch, plan.max_flops or 0, policy):
                 plans.append(replace(plan, most_gpus=gpus))
-            if not allocation.on_gpus:
-                break
         # GPUs share a training only where that buys a larger network: apart, they train more finalists.
         return max(plans, key=lambda plan: plan.max_flops or 0)
     epochs = recipe.full_epochs(problem.images)

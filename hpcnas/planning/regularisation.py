@@ -83,9 +83,7 @@ def final_augmentation(
     plan: Plan, problem: Problem, found: Measurements, policy: Policy
 ) -> FinalAugmentation:
     """Plans the finalists' augmentation, from all that has been judged by the end of the search."""
-    # It doubles a prediction's cost, which a user who limits or weighs that cost does not want.
-    minds_cost = problem.limits.flops or problem.limits.latency_s or problem.pareto
-    flips = problem.space_type.takes_choices and not minds_cost
+    flips = problem.space_type.takes_choices and not problem.minds_cost
     if not problem.plans_augmentation:
         return FinalAugmentation(flips_at_test_time=flips)
     # Each network of a front would need its own comparison, so there nothing is tried that is not safe.

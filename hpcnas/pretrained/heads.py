@@ -60,10 +60,14 @@ def draw_fourier(examples: Examples, units: int, seed: int) -> FourierWeights:
     axes = randomized_svd(x, COMPONENTS, n_iter=2, random_state=seed)[2]
     projection = np.pad(factors[:, None] * axes.T, [(0, 0), (0, COMPONENTS - len(axes))])
     random = np.random.default_rng(seed)
-    rotations = np.linalg.qr(random.normal(size=(math.ceil(units / 2 / COMPONENTS), COMPONENTS, COMPONENTS))).Q
+    rotations = np.linalg.qr(
+        random.normal(size=(math.ceil(units / 2 / COMPONENTS), COMPONENTS, COMPONENTS))
+    ).Q
     frequencies = math.sqrt(2 * _GAMMA * COMPONENTS) * np.hstack(rotations).repeat(2, axis=1)[:, :units]
     phases = np.resize([0, np.pi / 2], units) - mean @ projection @ frequencies
-    return FourierWeights(*(np.ascontiguousarray(own, np.float32) for own in (projection, frequencies, phases)))
+    return FourierWeights(
+        *(np.ascontiguousarray(own, np.float32) for own in (projection, frequencies, phases))
+    )
 
 
 class Validation(NamedTuple):

@@ -11,7 +11,6 @@ from statistics import median
 from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
-from safetensors import safe_open
 from safetensors.numpy import load_file, save
 
 from hpcnas.architecture import Task, parse

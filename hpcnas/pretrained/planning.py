@@ -27,7 +27,7 @@ class RacePolicy:
     screened_without_clock: int = 500  # a guess
     suitable: float = 0.5  # of the way from guessing to no error; measured: Omniglot 0.35, CIFAR 0.6
     wide_lead: float = 2  # in odds, that a backbone needs without the benefit of the doubt; a guess
-    telling_epochs: float = 0.5  # after fewer, a new network still has most of its gain to come; a guess
+    epochs_to_compare: float = 0.5  # after fewer, a new network still has most of its gain to come; a guess
     learning_exponent: float = 0.15  # errors fall with this power of the images; a guess
     most_frozen: int = 50_000  # training images, whose features a head holds in memory
     slice_s: float = 6.0  # a guess: the most that a kill loses, and that a worker waits for the others
@@ -75,6 +75,7 @@ class Planner:
     devices: int
     group_speed: float  # of one full training, in devices
     found: Measurements
+    minds_cost: bool = False  # of a prediction
     policy: RacePolicy = RacePolicy()
 
     def plan(self, seconds: float, with_frozen: bool = True) -> Split:
@@ -184,7 +185,7 @@ class Planner:
         return list(dict.fromkeys(planned))
 
     def _epochs(self, own: Screened, size: Shape, block: Backbone, seconds: float) -> float:
-        training_s = seconds - self.held_out * self.image_s(own, size)
+        training_s = seconds - self._views * self.held_out * self.image_s(own, size)
         return training_s * self.group_speed / (self.train * self._training_s(own, size, block))
 
     def _augmented(self, own: Screened, learning: Learning, epochs: float) -> Learning:
@@ -194,9 +195,13 @@ class Planner:
             epochs >= self.policy.least_epochs
             and f"shift({shift})" in self.found.tolerated | self.found.undecided
         )
-        return replace(
-            learning, flip=0.5 if FLIP in self.found.tolerated else None, shift=shift if shifted else None
-        )
+        flip, tta = 0.5 if FLIP in self.found.tolerated else None, 2 if self._views > 1 else None
+        return replace(learning, flip=flip, shift=shift if shifted else None, tta=tta)
+
+    @property
+    def _views(self) -> int:
+        """Counts the views of an image, the flipped one included, that a fine-tuned network averages."""
+        return 2 if FLIP in self.found.tolerated and not self.minds_cost else 1
 
     def _training_s(self, own: Screened, size: Shape, block: Backbone) -> float:
         return own.flop_s * block.training_flops(self._shape(own, size))

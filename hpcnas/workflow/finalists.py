@@ -128,8 +128,8 @@ class FinalistChooser:
             for network, trial in networks.items()
             if trial is None or not self._is_doubted(trials[trial].architecture)
         ]
-        is_wary = self.margin and self.doubts_all and trusted and not self.history.finalists
-        first = list(islice(seed_by_seed(trusted), _TRUSTED_FIRST)) if is_wary else []
+        trusted_go_first = self.margin and self.doubts_all and trusted and not self.history.finalists
+        first = list(islice(seed_by_seed(trusted), _TRUSTED_FIRST)) if trusted_go_first else []
         return chain(first, (pair for pair in seed_by_seed(networks) if pair not in first))
 
     def _augmented(self, network: str) -> str:

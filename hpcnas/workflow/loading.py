@@ -40,10 +40,10 @@ def load_data(
     """
     options = _after_earlier_models(settings, trained_on)
     if earlier := settings.out and read_info(Path(settings.out)):
-        is_large = options.for_backbones or earlier.data.high_resolution
-        options = replace(options, format=earlier.data.format, for_backbones=is_large)
+        is_large = options.high_resolution or earlier.data.high_resolution
+        options = replace(options, format=earlier.data.format, high_resolution=is_large)
     elif high_resolution:
-        options = replace(options, for_backbones=True)
+        options = replace(options, high_resolution=True)
     dataset = source(options) if source else data.prepare(settings.data, options)
     recipes_size = settings.full_recipe().val_size
     if settings.val_size or not recipes_size or recipes_size >= len(dataset.val):
@@ -59,7 +59,7 @@ def load_for_search(settings: Settings, source: Source | None = None, *, on_gpus
     needed_s = max(_HIGH_RESOLUTION_S, decoding_s / _DECODING_SHARE)
     has_time = on_gpus and (settings.time or 0) >= needed_s and settings.space in (None, "default")
     is_small = usual.images.nbytes * BACKBONE_PIXELS / DEFAULT_PIXELS <= _MOST_HIGH_RESOLUTION_BYTES
-    if was_shrunk and has_time and is_small and not usual.options.for_backbones:
+    if was_shrunk and has_time and is_small and not usual.options.high_resolution:
         return load_data(settings, source, high_resolution=True)
     return usual
 
@@ -91,7 +91,7 @@ def _after_earlier_models(settings: Settings, trained_on: Path | None) -> DataOp
         raise InputError("a saved model has weights of its own: leave --pretrained out")
     if settings.model:
         preprocessing = saved_model.read_card(Path(settings.model)).preprocessing
-        options = replace(options, for_backbones=preprocessing.for_backbones)
+        options = replace(options, high_resolution=preprocessing.high_resolution)
     elif models := [found.folder for found in locate_backbones(settings) if found.is_own_model]:
         if lacking := [folder for folder in models if not (folder / saved_model.TRAINED_ON).is_file()]:
             raise InputError(
@@ -100,7 +100,7 @@ def _after_earlier_models(settings: Settings, trained_on: Path | None) -> DataOp
             )
         preprocessing = saved_model.read_card(models[0]).preprocessing
         size = options.image_size or preprocessing.shape[:2]
-        options = replace(options, image_size=size, for_backbones=preprocessing.for_backbones)
+        options = replace(options, image_size=size, high_resolution=preprocessing.high_resolution)
         trained_on = training_record.share([folder / saved_model.TRAINED_ON for folder in models])
     return replace(options, trained_on=str(trained_on.absolute()) if trained_on else None)
 

@@ -149,7 +149,7 @@ def _info(
         *sizes,
         data.notes,
         data.options.format,
-        data.options.for_backbones,
+        data.options.high_resolution,
     )
     earlier = read_info(path)
     if earlier and earlier.data.fingerprint != data.fingerprint:

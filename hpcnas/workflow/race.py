@@ -194,7 +194,7 @@ class Race:
         """Says whether backbones lead. They must lead widely if unsuited, or if new networks barely began."""
         pretrained, scratch = self._scores()
         epochs = max((trial.epochs for trial in self._history.succeeded("search")), default=math.inf)
-        if self._suits() and epochs >= self._rules.telling_epochs:
+        if self._suits() and epochs >= self._rules.epochs_to_compare:
             precision = validation_precision(self._opened.data, self._problem.recipe.metric)
             return not precision.is_ahead(scratch, pretrained, CLEARLY)
         return has_odds(pretrained, scratch, self._rules.wide_lead)
@@ -207,7 +207,8 @@ class Race:
         data, found = self._opened.data, judgements(self._history, self._problem, self._policy)
         speed = self._final_round().group_size ** self._policy.group_gain
         sizes = len(data.train), len(data.val) + len(data.test)
-        return Planner(self._screened, *sizes, self._coordinator.devices, speed, found, self._rules)
+        devices, minds_cost = self._coordinator.devices, self._problem.minds_cost
+        return Planner(self._screened, *sizes, devices, speed, found, minds_cost, self._rules)
 
     def _plan(self, ends_s: float | None) -> None:
         now, final_round, leads = self._coordinator.now(), self._final_round(), self._leads()

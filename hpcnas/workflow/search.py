@@ -64,7 +64,7 @@ def pose_problem(settings: Settings, data: Dataset) -> tuple[Problem, Architectu
         has_named_baseline=bool(settings.named_baseline),
         has_backbones=bool(settings.pretrained),
         can_cross_validate=space_type.sizable and _can_cross_validate(settings, data, recipe),
-        zoom=_zoom(settings, data) if space_type.takes_choices else 1,
+        shrink_factor=_shrink_factor(settings, data) if space_type.takes_choices else 1,
     )
     strategy = _strategy(settings, problem.space(), 0)
     if not (fitting := strategy.ask(1)):
@@ -76,9 +76,9 @@ def pose_problem(settings: Settings, data: Dataset) -> tuple[Problem, Architectu
     return replace(problem, stops_early=strategy.stops_early), fitting[0]
 
 
-def _zoom(settings: Settings, data: Dataset) -> float:
+def _shrink_factor(settings: Settings, data: Dataset) -> float:
     """Returns the factor that shrinks the images to the area of 96x96, or 1 if the user chose their size."""
-    if settings.image_size or not data.options.for_backbones:
+    if settings.image_size or not data.options.high_resolution:
         return 1
     return min(math.sqrt(DEFAULT_PIXELS / math.prod(data.shape[:2])), 1)
 

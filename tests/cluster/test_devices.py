@@ -101,7 +101,8 @@ def test_the_jobs_memory_counts_without_control_groups(told, monkeypatch):
 
 def test_the_doctor_warns_of_shared_and_unused_gpus():
     workers = [
-        Ready(device, "H100", 4, (0,), ("0", "1")) for device in ("a:gpu0", "a:gpu1", "a:gpu0", "b:gpu0")
+        Ready(device, "H100", 4, cores=(0,), gpus_on_node=("0", "1"))
+        for device in ("a:gpu0", "a:gpu1", "a:gpu0", "b:gpu0")
     ]
     shared, unused = _warnings(workers)
     assert shared.startswith("2 workers share a:gpu0") and unused.startswith("1 of b's 2 GPUs are unused")

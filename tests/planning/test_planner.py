@@ -90,7 +90,7 @@ def test_gpus_share_a_training_only_where_one_would_limit_its_size():
 
 
 def test_the_resolution_grows_up_to_that_of_the_images():
-    photographs = replace(COLOUR, task=Task((224, 224, 3), 5), images=3000, zoom=96 / 224)
+    photographs = replace(COLOUR, task=Task((224, 224, 3), 5), images=3000, shrink_factor=96 / 224)
     on_cpu = plan_for(5 * MINUTE, (2,), CORE, photographs)
     plans = on_cpu, gpu_plan(1, HOUR, photographs), gpu_plan(63, HOUR, photographs)
     least, more, most = (plan.choices["resolution"][0] for plan in plans)
