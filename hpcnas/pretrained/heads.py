@@ -15,6 +15,7 @@ from hpcnas.data.splits import FEWEST_UNSEEN
 
 PENALTIES = tuple(0.01 * 2.5**step for step in range(8))  # for features whose mean squared norm is 1
 _MOST_GAIN = 200.0
+_ROUNDING = 1e-4  # of a feature's value; a smaller deviation is taken for none
 _GAMMA = 0.7  # of the kernel exp(-gamma * distance^2), on such features; measured: 0.5 to 1 are alike
 
 
@@ -29,8 +30,13 @@ class Examples(NamedTuple):
         """Returns centred features in which each run counts by its width, and their mean and factors."""
         mean = np.float32(self.weights / self.weights.sum()) @ self.features
         centred = self.features - mean
-        runs = np.split(np.einsum("ij,ij->j", centred, centred) / len(centred), np.cumsum(self.widths)[:-1])
-        factors = np.repeat([(len(mean) * run.mean() or 1) ** -0.5 for run in runs], self.widths)
+        variances, squares = (
+            np.add.reduceat(own, np.cumsum(self.widths) - self.widths) / self.widths
+            for own in (np.einsum("ij,ij->j", centred, centred) / len(centred), mean**2)
+        )
+        # A constant run, such as the stem's class token, would have its rounding errors scaled up.
+        variances[variances <= _ROUNDING**2 * squares] = np.inf
+        factors = np.repeat((len(mean) * variances) ** -0.5, self.widths)
         centred *= np.float32(factors)
         return centred, mean, factors
 

@@ -32,7 +32,7 @@ class RacePolicy:
     most_frozen: int = 50_000  # training images, whose features a head holds in memory
     slice_s: float = 6.0  # a guess: the most that a kill loses, and that a worker waits for the others
     slack: float = 0.95  # measured: higher resolutions take less time a FLOP, and late slices are left out
-    heads_s: float = 10.0  # measured: to rank the heads on one core, and to fit and save the best
+    heads_s: float = 16.0  # measured: to rank the heads on one core, and to fit and save the best
     many_images: int = 10_000  # from here on, fine-tuning gains more than a stronger frozen backbone; a guess
     side_share: float = 0.1  # of the time, for a frozen network that is not expected to win; a guess
     batch: int = 64  # of fine-tuning; a guess

@@ -129,7 +129,7 @@ class BackboneSpace:
         else:
             rate = _RELATIVE_RATE * self.backbone.usual_weight
             ways = [
-                (replace(block, tune=max(depth, 1)), rate),
+                (replace(block, tune=max(depth - 1, 1)), rate),  # the early stages gain least from their time
                 (replace(block, tune=depth + 1), rate / 3),
                 (replace(block, tune=max(depth // 2, 1)), rate),
             ]

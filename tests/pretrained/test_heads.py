@@ -54,3 +54,9 @@ def test_fourier_features_separate_what_no_linear_head_can():
     found = (heads.cross_validate(own, np.arange(300), np.zeros(300, bool)) for own in (linear, fourier))
     without, with_them = (np.mean(own.logits.argmax(1) == linear.labels) for own in found)
     assert without < 0.7 and with_them > 0.9
+
+
+def test_features_that_are_constant_but_for_rounding_get_no_weight():
+    own = examples(30, 10)
+    own.features[:, :4] = 3 + 1e-7 * own.features[:, :4]
+    assert not heads.fit(own, 0.1, gain=7)[0][:4].any()

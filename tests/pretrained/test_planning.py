@@ -40,7 +40,7 @@ def test_with_too_little_time_the_transformer_still_gets_a_part_of_the_photograp
 def test_many_small_images_get_a_fine_tuned_resnet():
     plan = planner(32, 45_000, 15_000, (0.65, 0.7)).plan(540)
     name, text = plan.tuned[0]
-    assert not plan.frozen and name == "resnet" and text.startswith("resize(64,64) resnet(depth=3,tune=3)")
+    assert not plan.frozen and name == "resnet" and text.startswith("resize(64,64) resnet(depth=3,tune=2)")
 
 
 def test_a_backbone_that_is_clearly_behind_gets_no_time():
@@ -68,7 +68,9 @@ def test_every_plan_has_a_network_and_keeps_the_limits(seed):
     seconds = random.choice([0, 60, 10**4, math.inf])
     plan = own.plan(seconds)
     assert (plan.frozen or plan.tuned) and plan.frozen_s <= seconds
-    heads = [head for name, text in plan.frozen for head in own.named(name).space.heads(parts_of(text)[0])]
+    heads = [
+        head for name, text in plan.frozen for head in own.named(name).space.heads(parts_of(text)[0], True)
+    ]
     for network in (*heads, *(parse(text) for _, text in plan.tuned)):
         cost = network.cost(Task((side, side, 3), 10))
         assert cost.params <= (limits.params or math.inf) and cost.flops <= (limits.flops or math.inf)

@@ -79,10 +79,25 @@ def test_a_frozen_backbone_wins_survives_a_stop_and_is_saved_whole(search, train
     assert not (run.path / "weights").exists()
 
     shutil.rmtree(folder)
+    assert_saved_whole(run, trainer, tmp_path)
+
+
+def test_a_head_on_fourier_features_can_win(search, trainer, tiny, tmp_path):
+    def favouring_it(job):
+        outcome = cluster(job)
+        return replace(outcome, loss=0.0) if "fourier" in job.architecture else outcome
+
+    cluster = Cluster(trainer, 0.4)
+    run = search(2, favouring_it, time=300, pretrained=[tiny["dinov2"]])
+    assert "fourier=8192" in run.history.finished("final")[run.history.winner].architecture
+    assert_saved_whole(run, trainer, tmp_path)
+
+
+def assert_saved_whole(run, trainer, tmp_path):
     model, images = hpcnas.load(run.path), trainer.data.images[trainer.data.test]
     written = [[float(row[f"p_{name}"]) for name in "012"] for row in rows(run.path / "test-predictions.csv")]
     np.testing.assert_allclose(model.probabilities(images), written, atol=2e-3)
-    assert history.finished("test")[winner.trial].accuracy > 0.8
+    assert run.history.finished("test")[run.history.winner].accuracy > 0.8
     model.export_onnx(tmp_path / "model.onnx")
     found = onnxruntime.InferenceSession(tmp_path / "model.onnx").run(["probabilities"], {"images": images})
     np.testing.assert_allclose(found[0], written, atol=2e-3)
@@ -113,7 +128,7 @@ def test_with_time_to_spare_the_best_way_to_fine_tune_is_trained_from_a_fitted_h
 @pytest.mark.parametrize(
     ("genes", "moved", "backend"),
     [
-        ({"tune": 1}, ("1.2.", "1.scale", "1.bias"), detect()),
+        ({"tune": 1, "fourier": 6}, ("1.2.", "1.scale", "1.bias"), detect()),
         ({"tune": 1, "rank": 2}, ("1.2.down", "1.2.up"), for_gpu(0, "float32")),
     ],
 )
@@ -150,7 +165,9 @@ def test_screening_counts_neither_its_time_nor_its_speed_from_compiling(trainer,
     monkeypatch.setattr("hpcnas.pretrained.jobs.time", SimpleNamespace(monotonic=lambda: clock[-1]))
     for images, done in ((40, 20), (3, 3)):
         clock, given = [0], {"images": np.arange(images), "least": 1, "save_to": str(tmp_path / "slice")}
-        outcome = trainer.run(FeatureJob("reused(0)", RECIPES["default"], weights="", max_s=3, **given))
+        outcome = trainer.run(
+            FeatureJob("resize(8,8) reused(0)", RECIPES["default"], weights="", max_s=3, **given)
+        )
         assert (outcome.steps, outcome.step_s, outcome.compile_s) == (done, 0.25, 99)
 
 

@@ -60,6 +60,7 @@ def test_bilinear_algorithms_are_exact_for_every_window():
     ("form", "layout"),
     [
         (convolution.direct, "HWNC"),
+        (convolution.planar, "HWNC"),
         (convolution.transformed, "HWNC"),
         (partial(unfolded, layout="HWNC"), "HWNC"),
         (partial(unfolded, layout="NHWC"), "NHWC"),

@@ -1,14 +1,15 @@
-"""Convolution in three forms, and the estimate that picks one for each shape."""
+"""Convolution in several forms, and the estimate that picks one for each shape."""
 
 from collections.abc import Callable
 from functools import partial
 
+import jax.numpy as jnp
 from jax import Array, lax
 
 from hpcnas.architecture.geometry import Padding, Window, windows
 from hpcnas.training.cpu.bilinear import cheapest
 from hpcnas.training.kernels.convolution import as_plain, is_depthwise, unfolded
-from hpcnas.training.kernels.windows import along
+from hpcnas.training.kernels.windows import along, taps
 
 _FEW_CHANNELS = 4
 _LONGEST_SIDE = 128  # the transforms are dense, so their cost for a pixel grows with the side
@@ -35,6 +36,15 @@ def direct(x: Array, kernel: Array, *, stride: int, pad: Padding) -> Array:
     )
 
 
+def planar(x: Array, kernel: Array, *, stride: int, pad: Padding) -> Array:
+    """Unfolds patches with the channels first, so that it copies long runs even if the channels are few."""
+    rows, columns = windows(x.shape, kernel.shape[:2], stride, pad)
+    x = jnp.pad(x.transpose(3, 0, 1, 2), [(0, 0), rows.padding, columns.padding, (0, 0)])
+    x = jnp.concatenate(taps(rows, jnp.concatenate(taps(columns, x, 2)), 1))
+    y = lax.dot_general(x.reshape(len(x), -1), kernel.reshape(len(x), -1), (([0], [0]), ([], [])))
+    return y.reshape(*x.shape[1:], -1)
+
+
 def transformed(x: Array, kernel: Array, *, stride: int, pad: Padding) -> Array:
     """Uses Winograd's or Fourier's form, as matrix products alone: few FLOPs, and no loop to compile."""
     down, across = map(cheapest, windows(x.shape, kernel.shape[:2], stride, pad))
@@ -46,9 +56,9 @@ def transformed(x: Array, kernel: Array, *, stride: int, pad: Padding) -> Array:
 
 def _fastest(rows: Window, columns: Window, batch: int, channels: int, filters: int) -> Callable:
     """Picks the form with the least cost of a forward pass and its two gradients, in FLOPs or their equal."""
-    taps = rows.outputs * columns.outputs * batch * rows.size * columns.size * channels
-    plain: Callable = partial(unfolded, layout="HWNC") if channels <= _FEW_CHANNELS else direct
-    plain_cost = taps * 6 * (filters + _VALUE)
+    unfolded_values = rows.outputs * columns.outputs * batch * rows.size * columns.size * channels
+    plain = planar if channels <= _FEW_CHANNELS else direct
+    plain_cost = unfolded_values * 6 * (filters + _VALUE)
     if min(rows.size, columns.size) == 1:  # along one side, the transforms save too little
         return partial(unfolded, layout="HWNC")
     side = max(rows.length, columns.length)
