@@ -91,6 +91,8 @@ def cross_validate(examples: Examples, groups: np.ndarray, seen: np.ndarray) -> 
 
     Images that the backbone has `seen` in its own training are not scored, if enough others are there.
     """
+    if np.unique_counts(groups).counts.max() > len(groups) / 2:  # too little would be left to learn from
+        groups = np.arange(len(groups))
     scored = ~seen if np.sum(~seen) >= FEWEST_UNSEEN else np.ones(len(seen), bool)
     labels, weights = examples.labels[scored], examples.weights[scored]
 

@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from hpcnas.pretrained.heads import Examples
     from hpcnas.training.loop import Trainer
 
-_MOST_VALIDATED = 3000  # images, since the time of cross-validation rises with their cube
+MOST_VALIDATED = 3000  # images, since the time of cross-validation rises with their cube
 
 Report = Callable[[float], object]
 
@@ -89,7 +89,7 @@ class HeadJob(SelfContainedJob):
         from hpcnas.training.variables import Variables
 
         began, data = time.monotonic(), trainer.data
-        sample = data.sample(self.images, _MOST_VALIDATED)
+        sample = data.sample(self.images, MOST_VALIDATED)
         inputs = _HeadInputs(self, trainer, sample)
         found = heads.cross_validate(inputs.examples(sample), data.groups[sample], data.seen[sample])
         outcome = score(data, self.recipe.metric, sample[found.scored], found.logits)

@@ -10,6 +10,7 @@ from hpcnas.architecture.blocks.backbone import Backbone
 from hpcnas.planning.inputs import Measurements
 from hpcnas.planning.policy import Policy
 from hpcnas.planning.regularisation import FLIP, shifts
+from hpcnas.pretrained.jobs import MOST_VALIDATED
 from hpcnas.pretrained.space import BackboneSpace, network, parts_of
 from hpcnas.runs.ranking import CLEARLY
 from hpcnas.training.metric_names import Precision
@@ -23,7 +24,7 @@ class RacePolicy:
 
     screening_share: float = 0.05  # of the time; measured: 200 images show a backbone that suits them
     least_screened: int = 64  # images; a guess
-    most_screened: int = 3000  # as many as a head is cross-validated on
+    most_screened: int = MOST_VALIDATED
     screened_without_clock: int = 500  # a guess
     suitable: float = 0.5  # of the way from guessing to no error; measured: Omniglot 0.35, CIFAR 0.6
     wide_lead: float = 2  # in odds, that a backbone needs without the benefit of the doubt; a guess
@@ -32,7 +33,8 @@ class RacePolicy:
     most_frozen: int = 50_000  # training images, whose features a head holds in memory
     slice_s: float = 6.0  # a guess: the most that a kill loses, and that a worker waits for the others
     slack: float = 0.95  # measured: higher resolutions take less time a FLOP, and late slices are left out
-    heads_s: float = 16.0  # measured: to rank the heads on one core, and to fit and save the best
+    overrun: float = 1.25  # times its planned time that a frozen network may take from fine-tuning; measured
+    heads_s: float = 12.0  # measured: to rank the heads on one core, and to fit and save the best
     many_images: int = 10_000  # from here on, fine-tuning gains more than a stronger frozen backbone; a guess
     side_share: float = 0.1  # of the time, for a frozen network that is not expected to win; a guess
     batch: int = 64  # of fine-tuning; a guess
@@ -42,7 +44,7 @@ class RacePolicy:
     spare_epochs: float = 3  # times the wanted ones that a quick training may take; a guess
     worthwhile_images: int = 10_000  # that a ResNet must train on, to beat its frozen form; a guess
     trials_share: float = 0.3  # of fine-tuning's time, for comparing ways to fine-tune; a guess
-    trial_steps: int = 100  # or `least_epochs`, since less would not tell them apart; a guess
+    trial_steps: int = 1000  # or `least_epochs`; measured: with 200, comparing cost more than it gained
     losers_share: float = 0.25  # of a final round's trainings, if there are four or more; a guess
     most_seeds: int = 3  # of a fine-tuning, for an ensemble
     leftover_share: float = 0.25  # of the time; if frozen networks leave more, new ones get it; a guess
@@ -101,10 +103,13 @@ class Planner:
         tuned = self._tuned(strongest, (1 - self.policy.trials_share) * left_s)
         if not self.trial_s(tuned, left_s):
             tuned = self._tuned(strongest, left_s) or self._tuned(self._by_cost(), left_s)
-        if frozen or tuned or not with_frozen:
-            return Split(frozen, seconds - left_s if tuned else seconds, tuned)
-        space = self._by_cost()[-1].space  # with as many training images as the time allows
-        return Split([(space.name, str(space.features(space.sizes[0])))], seconds, [])
+        if with_frozen and not (frozen or tuned):  # as many training images as the time allows, if any
+            own = self._by_cost()[-1]
+            if size := self._frozen_size(own, seconds, on_a_part=True):
+                frozen.append((own.space.name, str(own.space.features(size))))
+        return Split(
+            frozen, min(self.policy.overrun * (seconds - left_s), seconds) if tuned else seconds, tuned
+        )
 
     def contenders(self) -> list[Screened]:
         """Lists the backbones that are not clearly behind, the costliest and so the most promising first."""

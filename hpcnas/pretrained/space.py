@@ -89,11 +89,12 @@ class BackboneSpace:
             and len(architecture.layers) < layers
         )
 
-    def heads(self, size: Shape, with_fourier: bool = False) -> list[Architecture]:
-        """Lists the frozen networks, whose pooled features are all among those of `features`."""
-        depth = self.block.depth
+    def heads(self, features: str, with_fourier: bool = False) -> list[Architecture]:
+        """Lists the frozen networks whose pooled features are all among those of a `features` network."""
+        size, whole = parts_of(features)
+        depth = whole.depth
         blocks = (
-            replace(self.block, depth=depth - cut, taps=min(taps, depth - cut + 1), pool=pool, fourier=units)
+            replace(whole, depth=depth - cut, taps=min(taps, depth - cut + 1), pool=pool, fourier=units)
             for cut, taps, pool, units in self._heads
             if (cut < depth or not cut) and (with_fourier or not units)
         )

@@ -77,7 +77,7 @@ def _search(run: Run) -> Iterator[str]:
     tool = f"hpcnas {run.info.versions.get('hpcnas', '')}".strip()
     if run.info.command == "train":
         what = "fine-tuned from a saved model" if settings.get("model") else "trained from scratch"
-        what = f"fine-tuned from {run.info.pretrained[0].name}" if run.info.pretrained else what
+        what = "fine-tuned" if run.info.pretrained else what
         yield f"A given network was {what} with {tool}, with {_counted(settings['seeds'], 'seed')}."
         return
     limits = {"max_params": "parameters", "max_flops": "FLOPs for an image", "max_layers": "layers"}
@@ -119,12 +119,12 @@ def _training(run: Run, winner: Trial) -> Iterator[str]:
     if winner.role == "start":
         yield "Fine-tuning made it worse, so it keeps the weights that it began with."
         return
-    if winner.pretrained and "tune=" not in winner.architecture:
+    if winner.is_fitted_head:
         yield (
-            "They stayed frozen, and the output layer was fitted by ridge regression on one-hot labels, "
-            "with the pooling and the penalty chosen by cross-validation on the training images."
+            f"They stayed frozen, and the output layer was fitted to {winner.steps:,} training images by "
+            "ridge regression on one-hot labels, with the pooling and the penalty chosen by cross-validation."
         )
-        if "fourier=" in winner.architecture:
+        if "fourier=" in winner.architecture.partition("[")[0]:  # and not in an earlier model's layers
             yield "That layer takes random Fourier features of the pooled features' principal components."
         return
     if "tune=" in winner.architecture:

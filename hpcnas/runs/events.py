@@ -97,6 +97,11 @@ class Trial(Order, Result):
         return self.fitness or 0.0
 
     @property
+    def is_fitted_head(self) -> bool:
+        """Whether this full training fitted a head to frozen features. Its `steps` then count images."""
+        return bool(self.pretrained) and not self.curve
+
+    @property
     def usual_step_s(self) -> float:
         """The time of one of its steps. A trainer of the user's own may not time them."""
         return self.step_s or self.train_s / max(self.steps, 1)

@@ -131,7 +131,7 @@ def _search_lines(run: Run) -> list[str]:
     elif not good:
         lines.append("No candidate succeeded, so the winner was not chosen by a search.")
     elif history.raced and history.raced.pretrained_leads:
-        lines.append("Pretrained networks led, so most of the budget went to them.")
+        lines.append("Pretrained networks led when the search ended.")
     elif run.info.settings["time"] and (share := _share_searching(history)) < _LITTLE_SEARCH:
         lines.append(f"The budget went mostly to the final training: the search had {share:.0%} of the time.")
     if good and history.searched:
@@ -173,9 +173,12 @@ def _share_compiling(trials: Collection[Trial]) -> float:
 
 def _network_lines(run: Run, row: SummaryRow) -> list[str]:
     final, metric = row.final, run.info.metric
+    training = (
+        f"a head fitted to {final.steps:,} images" if final.is_fitted_head else f"{final.epochs:.1f} epochs"
+    )
     lines = [
         f"{'Winner' if row.role == 'winner' else 'Network'}: {final.architecture}",
-        f"  {final.params:,} parameters, {final.flops:,} FLOPs an image, {final.epochs:.1f} epochs"
+        f"  {final.params:,} parameters, {final.flops:,} FLOPs an image, {training}"
         + _latency_text(run.history.findings.latencies_s.get(final.architecture)),
     ]
     seeds = (other.test_fitness for other in seed_rows(run.history))

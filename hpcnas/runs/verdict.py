@@ -26,7 +26,11 @@ def verdict(history: History, metric: Metric) -> str | None:
         return None
     if history.winner in numbers:
         return "No finalist finished with a better validation score, so the baseline is the saved model."
-    if all(entry.trial != history.winner for entry in history.finalists):
+    finals = history.finished("final")
+    if (
+        all(entry.trial != history.winner for entry in history.finalists)
+        and not finals[history.winner].is_fitted_head
+    ):
         return "The winner is not from this final round, so it was not trained like the baseline."
     paired = history.findings.paired_test
     if paired and (paired.winner != history.winner or paired.baseline not in tests):
@@ -51,7 +55,6 @@ def verdict(history: History, metric: Metric) -> str | None:
             f"That {'exceeds' if abs(lead) > noise else 'is within'} "
             f"the noise of {100 * noise:.2f} points (two sigma, from {sources})."
         )
-    finals = history.finished("final")
     return f"{start} {judgement} {_costs(finals[winner.trial], finals[baseline.trial])}"
 
 

@@ -21,6 +21,7 @@ import numpy as np
 from safetensors.numpy import load_file, save
 
 from hpcnas.architecture import Architecture, Task, parse
+from hpcnas.architecture.blocks.backbone import Backbone
 from hpcnas.atomic import write_atomically
 from hpcnas.data import DataOptions, Dataset, open_dataset
 from hpcnas.data.splits import MOST_VAL
@@ -54,6 +55,7 @@ _TRIM_EVERY = 10  # jobs
 _CURVE_POINTS = 12
 _CURVE_IMAGES = 1024
 _SCORING_MARGIN = 1.3
+_CPU_OVER_GPU_BYTES = 2  # of a backbone's training, since a CPU's programs are not fused
 _OUT_OF_MEMORY = ("RESOURCE_EXHAUSTED", "Out of memory", "bad_alloc")
 
 Report = Callable[[float], object]
@@ -99,11 +101,19 @@ class Trainer:
 
     def batch_for(self, job: Job, architecture: Architecture) -> int:
         """Returns the recipe's batch, or a smaller one if memory is short."""
-        given = architecture, self.task, job.recipe.batch
-        if self.backend.memory_bytes:
-            batch = gpu_memory.fitting_batch(*given, self.backend, self.data.images.nbytes, job.memory_share)
+        given, backend, own_bytes = (
+            (architecture, self.task, job.recipe.batch),
+            self.backend,
+            job.memory_share * self.memory_bytes,
+        )
+        if backend.memory_bytes:
+            batch = gpu_memory.fitting_batch(*given, backend, self.data.images.nbytes, job.memory_share)
+        elif any(isinstance(layer, Backbone) for layer in architecture.layers):
+            # Its maps lie within one block, so only the GPU's estimate, which traces the network, sees them.
+            backend = replace(backend, memory_bytes=int(own_bytes / _CPU_OVER_GPU_BYTES))
+            batch = gpu_memory.fitting_batch(*given, backend, images_bytes=0, share=1)
         else:
-            batch = memory.fitting_batch(*given, job.memory_share * self.memory_bytes)
+            batch = memory.fitting_batch(*given, own_bytes)
         return max(batch >> job.batch_halvings, min(batch, memory.LEAST_BATCH))
 
 

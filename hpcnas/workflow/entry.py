@@ -15,9 +15,9 @@ from hpcnas.runs.run import Run
 from hpcnas.runs.summary import summarise
 from hpcnas.workflow.fine_tuning import FineTuning
 from hpcnas.workflow.loading import Source, load_data, load_for_search
-from hpcnas.workflow.pretrained_start import start_weights
+from hpcnas.workflow.pretrained_start import pretrained_start
 from hpcnas.workflow.search import run_search
-from hpcnas.workflow.train import Start, run_training
+from hpcnas.workflow.train import run_training
 
 
 def start_run(
@@ -46,8 +46,7 @@ def start_run(
         run = run_training(settings, data, pool, display, tuning.starts(settings, data))
     elif command == "train" and settings.pretrained:
         data = load_data(settings)
-        start = Start(str(settings.architecture), start_weights(settings, data))
-        run = run_training(settings, data, pool, display, [start])
+        run = run_training(settings, data, pool, display, [pretrained_start(settings, data)])
     elif command == "train":
         run = run_training(settings, load_data(settings, source), pool, display)
     else:

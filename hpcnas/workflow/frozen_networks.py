@@ -1,6 +1,7 @@
 """Has the workers compute backbones' frozen features once, and fit heads to them."""
 
 import math
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from itertools import chain, count
@@ -15,7 +16,7 @@ from hpcnas.engine.phase import Assignment, FixedJobs
 from hpcnas.pretrained import slices
 from hpcnas.pretrained.jobs import FeatureJob, FinalHeadJob, HeadJob
 from hpcnas.pretrained.planning import RacePolicy
-from hpcnas.pretrained.space import BackboneSpace, parts_of
+from hpcnas.pretrained.space import BackboneSpace
 from hpcnas.runs.events import Trial
 from hpcnas.training.job import Job, Purpose
 from hpcnas.workflow.opening import OpenRun
@@ -84,26 +85,35 @@ class FrozenNetworks:
         """Returns one device's measured time for an image."""
         return median(trial.usual_step_s for trial in self.trials("features", space, [text]))
 
-    def heads(self, features: dict[BackboneSpace, str], rung: int) -> dict[BackboneSpace, Trial]:
-        """Cross-validates the heads on each backbone's features, and returns the best of each."""
+    def heads(self, features: dict[BackboneSpace, str], rung: int) -> dict[BackboneSpace, list[Trial]]:
+        """Cross-validates the heads on each backbone's features, and lists them with the best first."""
         with_fourier = rung == RANKED and len(self._train) < self._policy.many_images
-        texts = {
-            space: [*map(str, space.heads(parts_of(own)[0], with_fourier))] for space, own in features.items()
-        }
         jobs = [
-            self._head_job(HeadJob, space, features[space], text, with_val=rung == SCREENED)
-            for space in features
-            for text in texts[space]
-            if self._files(space, features[space]) and not self.trials("pretrained", space, [text], rung)
+            (space, self._head_job(HeadJob, space, own, str(head), with_val=rung == SCREENED))
+            for space, own in features.items()
+            for head in space.heads(own, with_fourier)
+            if self._files(space, own)
         ]
-        self.carry_out(jobs, rung)
-        found = {space: self.trials("pretrained", space, texts[space], rung) for space in features}
-        return {space: min(own, key=lambda head: head.loss or 0) for space, own in found.items() if own}
+        self.carry_out((job for space, job in jobs if not self._done(space, job, rung)), rung)
+        found = defaultdict(list)
+        for space, job in jobs:
+            for trial in self._done(space, job, rung):
+                found[space].append(trial)
+        return {space: sorted(own, key=lambda head: head.loss or 0) for space, own in found.items()}
 
     def finalise(self, space: BackboneSpace, features: str, text: str) -> None:
         """Makes a frozen network one of the run's full trainings."""
-        if not any(map(self._run.has_weights_of, self.trials("final", space, [text]))):
-            self.carry_out([self._head_job(FinalHeadJob, space, features, text, save_to=_OWN_FILE)], 0)
+        job = self._head_job(FinalHeadJob, space, features, text, save_to=_OWN_FILE)
+        if not any(map(self._run.has_weights_of, self._done(space, job))):
+            self.carry_out([job], 0)
+
+    def is_saved(self, space: BackboneSpace, features: str) -> bool:
+        """Says whether an earlier budget's winner is a head on these features of all the training images."""
+        saved = self._run.saved_winner()
+        return any(
+            final is saved and final.steps >= len(self._train)
+            for final in self.trials("final", space, space.heads(features, with_fourier=True))
+        )
 
     def start_for(self, space: BackboneSpace, features: str, text: str) -> str:
         """Returns the file of a frozen network with a fitted head, from which fine-tuning starts."""
@@ -139,6 +149,11 @@ class FrozenNetworks:
             )
         if assignments:
             self._coordinator.carry_out(_Slices(assignments, {}))
+
+    def _done(self, space: BackboneSpace, job: HeadJob, rung: int | None = None) -> list[Trial]:
+        """Returns the trials that did this job. An earlier budget's may have had fewer images."""
+        trials = self.trials(job.purpose, space, [job.architecture], rung)
+        return [trial for trial in trials if trial.steps >= len(job.images)]
 
     def _numbers(self, purpose: Purpose) -> Iterator[int]:
         """Yields the numbers of the jobs that a kill has interrupted, and then new ones."""

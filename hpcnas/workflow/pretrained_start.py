@@ -12,10 +12,11 @@ from hpcnas.pretrained.backbones import load
 from hpcnas.pretrained.space import network
 from hpcnas.workflow.loading import locate_backbones, recipe_for
 from hpcnas.workflow.opening import task_of
+from hpcnas.workflow.train import Start
 
 
-def start_weights(settings: Settings, data: Dataset) -> bytes:
-    """Returns a file's content: the first backbone of --pretrained that fits, with zeros as output layer."""
+def pretrained_start(settings: Settings, data: Dataset) -> Start:
+    """Gives the network the first backbone of --pretrained that fits, and zeros as its output layer."""
     from hpcnas.training.variables import Variables  # it only traces, so JAX takes no device
 
     architecture, task = parse(str(settings.architecture)), task_of(data)
@@ -29,7 +30,8 @@ def start_weights(settings: Settings, data: Dataset) -> bytes:
                     name: np.zeros(own.shape, np.float32)
                     for name, own in variables.layers["output"].variables.items()
                 }
-                return save(variables.initial(settings.seed, backbone.weights_for(scaling, layer) | output))
+                weights = variables.initial(settings.seed, backbone.weights_for(scaling, layer) | output)
+                return Start(str(settings.architecture), save(weights), backbone.name)
     example = network(backbones[0].sizes(task.shape)[0], backbones[0].block)
     raise InputError(
         f"no layer of the architecture takes the weights of {backbones[0].name}. This does: '{example}'"

@@ -29,6 +29,7 @@ from hpcnas.workflow.opening import OpenRun
 from hpcnas.workflow.selection import validation_precision
 
 TABLE = "pretrained.csv"
+_LEAST_NOT_ALONE = 0.2  # of the screened images; an accuracy on fewer would be mostly noise
 _COLUMNS = (
     *("trial", "status", "pretrained", "architecture", "rung", "fitness", "loss", "steps", "params"),
     *("flops", "started_s", "finished_s", "message"),
@@ -67,17 +68,20 @@ class Race:
         self._say(f"Trying {', '.join(self._spaces)} on a sample of the images")
         self._frozen.sample(networks, time_s and self._rules.screening_share * time_s)
         heads = self._frozen.heads({space: str(own) for space, own in networks.items()}, SCREENED)
-        for space, head in heads.items():
+        sizes = np.bincount(data.labels[data.train])
+        for space, (head, *others) in heads.items():
             image_s = self._frozen.image_s(space, networks[space])
-            counts = np.ceil(np.bincount(data.labels[data.train]) * head.steps / len(data.train))
-            precision = Precision(min(Precision.of(self._problem.recipe.metric, counts).images, head.steps))
+            share = min(head.steps / len(data.train), 1)
+            images = Precision.of(self._problem.recipe.metric, np.ceil(share * sizes)).images
             flop_s = image_s / networks[space].cost(self._problem.task).flops
             # Early stages suit any images. Only the last one shows whether pretraining has taught much here.
-            deepest = space.heads(parts_of(head.architecture)[0])[:1]
-            last, *_ = [*self._frozen.trials("pretrained", space, deepest, SCREENED), head]
-            self._screened.append(
-                Screened(space, head.score, last.accuracy or 0, head.steps, precision, flop_s)
-            )
+            deepest = map(str, space.heads(str(networks[space]))[:1])
+            last = next((own for text in deepest for own in others if own.architecture == text), head)
+            # An image that is the only one of its class in the sample could not have been got right.
+            alone = np.average((1 - share) ** (sizes - 1).clip(min=0), weights=sizes)
+            accuracy = min((last.accuracy or 0) / max(1 - alone, _LEAST_NOT_ALONE), 1)
+            precision = Precision(min(images, head.steps))
+            self._screened.append(Screened(space, head.score, accuracy, head.steps, precision, flop_s))
             self._say(f"{space.name}: {head.score:.2%} on {head.steps:,} images, {1 / image_s:,.0f} a second")
         trials = [
             *self._history.finished("features").values(),
@@ -116,7 +120,7 @@ class Race:
             return
         if not self._history.raced:
             self._plan(ends_s)
-        raced = self._history.raced
+        raced = self._raced()
         assert raced
         for name, features in raced.frozen if not self._history.finalists else ():
             self._finish_frozen(self._spaces[name], features, raced.frozen_until_s)
@@ -180,6 +184,15 @@ class Race:
     def _batch(self) -> int:
         return min(self._settings.batch or self._rules.batch, self._problem.recipe.batch)
 
+    def _raced(self) -> Raced | None:
+        """Returns the journal's plan, without the backbones that this job has had to leave out."""
+        raced, names = self._history.raced, {own.space.name for own in self._screened}
+        return raced and replace(
+            raced,
+            frozen=[own for own in raced.frozen if own[0] in names],
+            tuned=[own for own in raced.tuned if own[0] in names],
+        )
+
     def _scores(self) -> tuple[float, float]:
         """Returns the best score of the backbones, and that of the new networks."""
         new = (*self._history.succeeded("probe"), *self._history.succeeded("search"))
@@ -216,6 +229,9 @@ class Race:
         seconds = (ends_s - now - final_round.overhead_s()) / final_round.rounds if ends_s else math.inf
         split = self._planner().plan(max(seconds, 0), with_frozen=leads)
         pretrained, scratch = self._scores()
+        if leads and not (split.frozen or split.tuned):
+            self._say("The time that is left is too short for any pretrained network.")
+            leads = False
         self._coordinator.run.record(
             Raced(
                 at_s=now,
@@ -233,11 +249,16 @@ class Race:
         )
 
     def _finish_frozen(self, space: BackboneSpace, features: str, until_s: float | None) -> None:
+        if self._frozen.is_saved(space, features):
+            return
         size, planner = parts_of(features)[0], self._planner()
         self._say(f"Computing the features of {space.name} at {size[0]}x{size[1]}")
         image_s = planner.image_s(planner.named(space.name), size)
         self._frozen.complete(space, features, image_s, until_s and until_s - self._rules.heads_s / 2)
-        if head := self._frozen.heads({space: features}, RANKED).get(space):
+        heads = self._frozen.heads({space: features}, RANKED).get(space, ())
+        if head := next(
+            (own for own in heads if self._problem.limits.is_fast_enough(parse(own.architecture))), None
+        ):
             self._frozen.finalise(space, features, head.architecture)
 
     def _try_tunings(self, raced: Raced, seconds: float) -> None:
@@ -261,7 +282,8 @@ class Race:
         failed = {
             (final.pretrained, final.architecture) for final in finals if final and final.status != "ok"
         }
-        planned = [own for own in (history.raced.tuned if history.raced else ()) if own not in failed]
+        raced = self._raced()
+        planned = [own for own in (raced.tuned if raced else ()) if own not in failed]
         trials = best_first(trial for own in planned for trial in self._trials_of(own))
         ranked = [(trial.pretrained, trial.architecture) for trial in trials if trial.status == "ok"]
         return list(dict.fromkeys([*ranked, *(own for own in planned if not self._trials_of(own))]))

@@ -145,7 +145,7 @@ def _choose_winner(opened: OpenRun, fresh: list[Trial], limits: Limits) -> Trial
     # A mean over folds does not compare with a score on validation images that may be harder.
     if winner and candidate and not (history.plan and history.plan.folds):
         # The fittest of many candidates has had luck, so it must lead clearly unless it trained as long.
-        lead = 0 if candidate.steps >= winner.steps else CLEARLY
+        lead = 0 if candidate.steps >= winner.steps and not winner.pretrained else CLEARLY
         if precision.is_ahead(candidate.score, winner.score, lead):
             return _enter(run, candidate, "candidate", opened.coordinator.now())
     if winner and run.weights_of(0, "start").exists():  # it was fine-tuned from these

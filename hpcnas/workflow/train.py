@@ -32,6 +32,7 @@ class Start(NamedTuple):
 
     architecture: str
     weights: bytes
+    pretrained: str = ""  # the name of the backbone that they are from, if any
 
 
 def run_training(
@@ -44,7 +45,7 @@ def run_training(
     all_weights = b"".join(start.weights for start in starts) or None
     with open_run("train", settings, data, pool, display, all_weights) as opened:
         coordinator, run, history = opened.coordinator, opened.coordinator.run, opened.coordinator.run.history
-        entries = _entries(run, settings, networks)
+        entries = _entries(run, settings, networks, starts[0].pretrained if starts else "")
         if history.done and all(entry.trial in history.finished("final") for entry in entries):
             revisit(opened)
             return run
@@ -99,7 +100,7 @@ def _score_start(opened: OpenRun, job: FullJob) -> None:
     opened.coordinator.carry_out(FixedJobs([Assignment(0, scoring)], scored))
 
 
-def _entries(run: LiveRun, settings: Settings, networks: list[str]) -> list[Entry]:
+def _entries(run: LiveRun, settings: Settings, networks: list[str], pretrained: str) -> list[Entry]:
     """Returns `settings.seeds` entries for each network, all with different seeds.
 
     One that failed, or whose weights are lost, gets a new number.
@@ -122,6 +123,7 @@ def _entries(run: LiveRun, settings: Settings, networks: list[str]) -> list[Entr
             architecture=network,
             seed=seed,
             needed=True,
+            pretrained=pretrained,
         )
         for seed, network in enumerate(networks * settings.seeds, settings.seed)
     ]

@@ -147,8 +147,8 @@ class Trained:
         return fit_temperature(logits[held_out], labels, smoothed)
 
     def _is_smoothed(self, final: Trial) -> bool:
-        """Says whether it had label smoothing. A head on frozen features has none, and no curve."""
-        return self.recipe.smoothing > 0 and bool(final.curve or not final.pretrained)
+        """Says whether it had label smoothing. A head on frozen features has none."""
+        return self.recipe.smoothing > 0 and not final.is_fitted_head
 
     def _saw_val(self, final: Trial) -> bool:
         return final.folds > 1 or (self.recipe.train_on_val and final.role == "trained")

@@ -60,3 +60,9 @@ def test_features_that_are_constant_but_for_rounding_get_no_weight():
     own = examples(30, 10)
     own.features[:, :4] = 3 + 1e-7 * own.features[:, :4]
     assert not heads.fit(own, 0.1, gain=7)[0][:4].any()
+
+
+def test_images_of_a_single_group_are_still_cross_validated():
+    own = examples(90, 10)
+    found = heads.cross_validate(own, np.zeros(90, int), np.zeros(90, bool))
+    assert np.mean(found.logits.argmax(1) == own.labels) > 0.85

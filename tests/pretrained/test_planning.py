@@ -1,6 +1,7 @@
 """How the backbones' time is planned, at the speed of a core that does 65 GFLOP/s."""
 
 import math
+from dataclasses import replace
 from random import Random
 
 import pytest
@@ -37,6 +38,22 @@ def test_with_too_little_time_the_transformer_still_gets_a_part_of_the_photograp
     assert [name for name, _ in plan.frozen] == ["vit"] and not plan.tuned and plan.frozen_s == 95
 
 
+def test_ways_to_fine_tune_are_not_compared_where_the_time_allows_only_a_few_epochs():
+    own = planner(32, 45_000, 15_000, (0.65, 0.7), speed=150e9)
+    assert not own.trial_s(own.plan(540).tuned, 540)
+
+
+def test_no_backbone_is_planned_whose_held_out_images_alone_would_overrun_the_time():
+    plan = planner(32, 45_000, 15_000, (0.65, 0.7), devices=1).plan(30)
+    assert not (plan.frozen or plan.tuned)
+
+
+def test_fine_tuned_networks_average_flipped_views_unless_their_cost_matters():
+    flipping = replace(planner(32, 45_000, 15_000, (0.65, 0.7)), found=Measurements(tolerated={"flip(1)"}))
+    assert "tta(2)" in flipping.plan(540).tuned[0][1]
+    assert "tta" not in replace(flipping, minds_cost=True).plan(540).tuned[0][1]
+
+
 def test_many_small_images_get_a_fine_tuned_resnet():
     plan = planner(32, 45_000, 15_000, (0.65, 0.7)).plan(540)
     name, text = plan.tuned[0]
@@ -67,10 +84,8 @@ def test_every_plan_has_a_network_and_keeps_the_limits(seed):
     own = planner(side, train, train // 5, scores, limits, random.choice([1, 64]))
     seconds = random.choice([0, 60, 10**4, math.inf])
     plan = own.plan(seconds)
-    assert (plan.frozen or plan.tuned) and plan.frozen_s <= seconds
-    heads = [
-        head for name, text in plan.frozen for head in own.named(name).space.heads(parts_of(text)[0], True)
-    ]
+    assert (plan.frozen or plan.tuned or seconds <= 10**4) and plan.frozen_s <= seconds
+    heads = [head for name, text in plan.frozen for head in own.named(name).space.heads(text, True)]
     for network in (*heads, *(parse(text) for _, text in plan.tuned)):
         cost = network.cost(Task((side, side, 3), 10))
         assert cost.params <= (limits.params or math.inf) and cost.flops <= (limits.flops or math.inf)

@@ -18,7 +18,9 @@ from hpcnas.errors import InputError, Stopped
 from hpcnas.pretrained.backbones import load
 from hpcnas.pretrained.files import locate
 from hpcnas.pretrained.jobs import FeatureJob, TuningJob
+from hpcnas.pretrained.planning import RacePolicy
 from hpcnas.pretrained.space import network
+from hpcnas.runs.summary import summarise
 from hpcnas.training import kept_arrays
 from hpcnas.training.backend import detect, for_gpu
 from hpcnas.training.job import FullJob, ScoringJob, TrainingJob
@@ -26,7 +28,7 @@ from hpcnas.training.loop import Trainer
 from hpcnas.training.recipes import RECIPES
 from hpcnas.training.variables import Variables
 from hpcnas.workflow.loading import load_data
-from hpcnas.workflow.pretrained_start import start_weights
+from hpcnas.workflow.pretrained_start import pretrained_start
 from tests.launching import rows
 from tests.outputs.saving import saved  # noqa: F401
 from tests.simulating import modelled
@@ -90,7 +92,30 @@ def test_a_head_on_fourier_features_can_win(search, trainer, tiny, tmp_path):
     cluster = Cluster(trainer, 0.4)
     run = search(2, favouring_it, time=300, pretrained=[tiny["dinov2"]])
     assert "fourier=8192" in run.history.finished("final")[run.history.winner].architecture
+    assert f"fitted to {len(trainer.data.train)} images" in summarise(run)
     assert_saved_whole(run, trainer, tmp_path)
+
+
+def test_more_time_refits_a_head_that_had_only_a_part_of_the_images(search, trainer, tiny, monkeypatch):
+    monkeypatch.setattr("hpcnas.workflow.race.RacePolicy", lambda: RacePolicy(screened_without_clock=30))
+    monkeypatch.setattr("hpcnas.pretrained.backbones.Pretrained.sizes", lambda *_: [(8, 8)])
+    cluster, flags = Cluster(trainer, 0.4, image_s=1), {"pretrained": [tiny["dinov2"]]}
+
+    def images_of_heads(time):
+        finals = search(2, cluster, time=time, **flags).history.succeeded("final")
+        return [final.steps for final in finals if final.is_fitted_head]
+
+    (first,) = images_of_heads(250)
+    assert first < len(trainer.data.train) and images_of_heads(1500) == [first, len(trainer.data.train)]
+
+
+def test_a_backbone_keeps_its_batch_on_a_cpu_with_the_memory_for_it(trainer, monkeypatch):
+    def batch(gigabytes):
+        monkeypatch.setattr(trainer, "memory_bytes", gigabytes * 1e9)
+        return trainer.batch_for(FullJob(text, replace(RECIPES["default"], batch=64), 1), parse(text))
+
+    text = "resize(224,224) resnet(2,tune=2)"
+    assert batch(16) == 64 and batch(1) < 16
 
 
 def assert_saved_whole(run, trainer, tmp_path):
@@ -135,7 +160,7 @@ def test_with_time_to_spare_the_best_way_to_fine_tune_is_trained_from_a_fitted_h
 def test_fine_tuning_moves_only_what_is_tuned(stripes, trainer, tiny, tmp_path, genes, moved, backend):
     text = str(network((8, 8), replace(load(locate(tiny["vit"])).block, **genes)))
     settings = resolve("train", {"data": stripes, "architecture": text, "pretrained": [tiny["vit"]]})
-    (tmp_path / "start").write_bytes(start_weights(settings, trainer.data))
+    (tmp_path / "start").write_bytes(pretrained_start(settings, trainer.data).weights)
     files = {"start_from": str(tmp_path / "start"), "save_to": str(tmp_path / "end")}
     assert Trainer(trainer.data, backend).run(TuningJob(text, RECIPES["default"], 10, **files)).status == "ok"
     start, end = map(load_file, files.values())
@@ -146,7 +171,7 @@ def test_fine_tuning_moves_only_what_is_tuned(stripes, trainer, tiny, tmp_path, 
 def test_lent_cores_score_a_backbone_as_one_core_does(stripes, trainer, tiny, tmp_path):
     text = "resize(8,8) resnet(1,tune=1,width=4)"
     settings = resolve("train", {"data": stripes, "architecture": text, "pretrained": [tiny["timm"]]})
-    (tmp_path / "start").write_bytes(start_weights(settings, trainer.data))
+    (tmp_path / "start").write_bytes(pretrained_start(settings, trainer.data).weights)
     files = {"start_from": str(tmp_path / "start"), "save_to": str(tmp_path / "end")}
     helped = trainer.run(FullJob(text, RECIPES["default"], 20, lent=(own_cores(),), **files))
     trainer.run(ScoringJob(text, RECIPES["default"], files["save_to"], str(tmp_path / "alone")))
@@ -174,7 +199,7 @@ def test_screening_counts_neither_its_time_nor_its_speed_from_compiling(trainer,
 def test_the_train_command_names_a_network_that_takes_the_weights(stripes, trainer, tiny):
     settings = resolve("train", {"data": stripes, "architecture": "resnet(4)", "pretrained": [tiny["timm"]]})
     with pytest.raises(InputError, match=r"resnet\(depth=4,width=4\)"):
-        start_weights(settings, trainer.data)
+        pretrained_start(settings, trainer.data)
 
 
 def test_an_earlier_model_is_a_backbone_and_is_never_tested_on_its_own_images(saved, tmp_path):  # noqa: F811
