@@ -31,8 +31,11 @@ def main() -> int:
         return 0
 
     def lead(pool: Pool | None) -> int:
-        status = _exit_status(lambda: run_command(pool))
-        slurm.leave_status(status)
+        status = 1  # if an exception ends it
+        try:
+            status = _exit_status(lambda: run_command(pool))
+        finally:
+            slurm.leave_last_status(status)
         return status
 
     return _exit_status(lambda: run_on_rank_zero(lead, launched))

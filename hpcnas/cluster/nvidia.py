@@ -10,6 +10,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 _NO_DEVICES_FOUND = 6  # nvidia-smi's exit status
+_HUNG_S = 60
 _PLUGINS = {"cuda": "jax_cuda13_plugin", "cuda12": "jax_cuda12_plugin"}  # by extra; JAX prefers the first
 _CUDA_13_CAPABILITY = 7.5  # it has dropped the V100 and all that is older
 _CUDA_13_DRIVER = 580
@@ -22,7 +23,10 @@ def query(*fields: str) -> list[list[str]] | None:
     if not shutil.which("nvidia-smi"):
         return []
     command = ["nvidia-smi", f"--query-gpu={','.join(fields)}", "--format=csv,noheader"]
-    answer = subprocess.run(command, capture_output=True, text=True)
+    try:
+        answer = subprocess.run(command, capture_output=True, text=True, timeout=_HUNG_S)
+    except subprocess.TimeoutExpired:
+        return None
     if answer.returncode:
         return None if answer.returncode != _NO_DEVICES_FOUND and Path("/dev/nvidiactl").exists() else []
     return [line.split(", ") for line in answer.stdout.splitlines() if line.strip()]

@@ -41,7 +41,7 @@ class Order:
 
 @dataclass(frozen=True)
 class Lend:
-    """Tells an idle worker to free its GPU for another worker, until its own next order."""
+    """Tells a worker to end its trainer and so free its device for others, until its own next order."""
 
 
 @dataclass(frozen=True)

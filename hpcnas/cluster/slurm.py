@@ -3,11 +3,13 @@
 import os
 import shutil
 import subprocess
+import sys
 import time
 from contextlib import suppress
 from pathlib import Path
 
 from hpcnas.durations import parse_duration
+from hpcnas.errors import Stopped
 
 
 def job_name() -> str | None:
@@ -28,6 +30,16 @@ def leave_status(status: int) -> None:
         # In place, since a rename could stay hidden from the script's node for a while.
         with suppress(OSError), Path(file).open("r+") as opened:
             opened.write(f"{status:<3}")
+
+
+def leave_last_status(status: int) -> None:
+    """Leaves the status with which rank 0 ends. A stopped job is requeued only if it made progress."""
+    file = os.environ.get("HPCNAS_STATUS_FILE")
+    with suppress(OSError):
+        if file and status == Stopped.exit_status and Path(file).read_text().strip() != str(status):
+            print("hpcnas: this job has saved nothing, so it does not requeue itself", file=sys.stderr)
+            status = 1
+    leave_status(status)
 
 
 def seconds_left() -> float | None:

@@ -7,6 +7,7 @@ import time
 from collections import deque
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field, replace
+from subprocess import TimeoutExpired
 from tempfile import TemporaryDirectory
 
 from hpcnas.cluster.devices import Placement
@@ -30,6 +31,7 @@ from hpcnas.training.job import CandidateJob, FullJob, Job, Outcome, Status
 # With these, a child that loads MPI would take itself for a rank and wedge the job.
 _LAUNCHER_VARIABLES = ("PMI_", "PMIX_", "OMPI_", "PRTE_", "HYDI_", "HYDRA_", "MPI_LOCAL", "PALS_")
 _OVERRUN_S = 5.0  # past its time limit, for a job to give up by itself
+_DYING_S = 60.0
 _MOST_FAULTS = 6
 _MOST_BATCH_HALVINGS = 6
 JOBS_A_TRAINER = 250  # then it is replaced, since JAX keeps a little memory for each program it has seen
@@ -108,7 +110,8 @@ class Worker:
 
     def close(self) -> None:
         self._process.kill()
-        self._process.wait()
+        with suppress(TimeoutExpired):  # a faulty driver can hold a process for ever
+            self._process.wait(_DYING_S)
         self.connection.close()
         self._scratch.close()
 

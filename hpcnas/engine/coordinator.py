@@ -115,6 +115,7 @@ class Coordinator:
     def carry_out(self, phase: Phase) -> None:
         """Runs a phase to its end."""
         self._phase_began, self._free_groups = self.now(), None
+        self._idle = deque(placement.spread(self._idle, self.workers))
         exhausted = self._fill(phase)
         phase.under_way()
         while self.chores and any(key.purpose != "probe" for key in self._running):
@@ -275,6 +276,7 @@ class Coordinator:
             self._last_heard = {rank: max(heard, now) for rank, heard in self._last_heard.items()}
         self._next_check = now + 1
         for rank in [rank for rank, heard in self._last_heard.items() if now - heard > SILENCE_S]:
+            self._pool.send(rank, Lend())  # should it wake, its trainer must not write over another's files
             self._retire(rank, "it has gone silent")
         if now - self.run.history.elapsed_s > _CLOCK_EVERY_S:
             self.run.record(Clock(at_s=now))
@@ -284,7 +286,7 @@ class Coordinator:
                 self._note_progress()
 
     def _note_progress(self) -> None:
-        """From now on a kill requeues the job. One that is always killed sooner would requeue for ever."""
+        """From now on the job is requeued if it ends early. Without progress, that could go on for ever."""
         if not self._has_progressed:
             self._has_progressed = True
             slurm.leave_status(Stopped.exit_status)

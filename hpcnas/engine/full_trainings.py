@@ -12,6 +12,7 @@ from hpcnas.runs.history import History
 from hpcnas.training.job import FullJob
 
 _LATE_S = 2.0
+_MARGIN = 0.005  # of the time; several trainings aim to end this much sooner, so that a late one is not lost
 
 
 class FullTrainings(FixedJobs):
@@ -33,22 +34,23 @@ class FullTrainings(FixedJobs):
         """
         self._adapt = adapt
         self._run, self._job, self._reserves = coordinator.run, job, reserves
-        self._needed: set[int] = set()
         history = coordinator.run.history
+        self._needed = set(history.running("final"))  # what an earlier job began is finished too
         left = [entry for entry in entries if entry.trial not in history.finished("final")]
-        self.turn_s = math.inf
+        self.turn_s, latest = math.inf, None
         if ends_s:
             final_round = replace(final_round, needed=sum(entry.needed for entry in left))
             trials = len(history.finished("search"))
             training_s = ends_s - coordinator.now() - final_round.overhead_s(trials)
             self.turn_s = _turn_s(training_s, final_round.rounds, history)
+            closing_at = ends_s - final_round.closing_s(trials)
             self._job = replace(
                 job,
-                deadline_s=ends_s - final_round.closing_s(trials),
+                deadline_s=closing_at - _MARGIN * ends_s * (len(left) > 1),
                 max_train_s=max(self.turn_s, 1) if final_round.rounds > 1 else None,
             )
+            latest = closing_at + _LATE_S
         coordinator.display.begin("Training fully", trials=len(entries), finished=len(entries) - len(left))
-        latest = self._job.deadline_s and self._job.deadline_s + _LATE_S
         super().__init__(
             [*map(self._assign, entries)], history.finished("final"), latest, final_round.group_size
         )

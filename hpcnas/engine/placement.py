@@ -1,7 +1,8 @@
 """Groups idle devices for data-parallel training: a worker can lend its device to another on its host."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import count
 
 from hpcnas.cluster.protocol import Ready
 
@@ -18,5 +19,17 @@ def pools(workers: Iterable[Ready]) -> list[list[Ready]]:
 
 def groups(workers: Iterable[Ready], size: int) -> list[list[Ready]]:
     """Cuts the pools into groups of up to `size` devices, the fullest first. Its first leads a group."""
-    found = [pool[start : start + size] for pool in pools(workers) for start in range(0, len(pool), size)]
+    found = []
+    for pool in pools(workers):
+        while pool:
+            taken = min(size, len(pool))
+            taken = 1 << taken.bit_length() - 1 if pool[0].gpu else taken  # GPUs need equal slices of a batch
+            found.append(pool[:taken])
+            pool = pool[taken:]
     return sorted(found, key=len, reverse=True)
+
+
+def spread(free_slots: Iterable[int], workers: Mapping[int, Ready]) -> list[int]:
+    """Orders the ranks of free slots so that every device gets one job before any gets a second."""
+    places: dict[str, Iterator[int]] = defaultdict(count)
+    return sorted(free_slots, key=lambda rank: next(places[workers[rank].device]))

@@ -26,7 +26,8 @@ class RacePolicy:
     least_screened: int = 64  # images; a guess
     most_screened: int = MOST_VALIDATED
     screened_without_clock: int = 500  # a guess
-    suitable: float = 0.5  # of the way from guessing to no error; measured: Omniglot 0.35, CIFAR 0.6
+    suitable: float = 0.5  # of the way from guessing to no error; measured: Omniglot 0.47, CIFAR 0.6
+    least_not_alone: float = 0.2  # of screened images, that have another of their class; a guess
     wide_lead: float = 2  # in odds, that a backbone needs without the benefit of the doubt; a guess
     epochs_to_compare: float = 0.5  # after fewer, a new network still has most of its gain to come; a guess
     learning_exponent: float = 0.15  # errors fall with this power of the images; a guess
@@ -55,7 +56,7 @@ class Screened(NamedTuple):
 
     space: BackboneSpace
     score: float
-    accuracy: float  # of its last stage alone
+    suits: bool  # whether its last stage knows much about the images
     images: int
     precision: Precision
     flop_s: float  # one device's seconds for each FLOP

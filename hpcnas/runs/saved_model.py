@@ -15,9 +15,10 @@ WEIGHTS = "weights.safetensors"
 TRAINED_ON = "trained-on.bin"  # recognises its training images, so that fine-tuning never tests on them
 
 
-def files(card: ModelCard, weights: bytes, trained_on: bytes) -> dict[str, bytes]:
+def files(card: ModelCard, weights: bytes, trained_on: bytes | None) -> dict[str, bytes]:
     """Returns a model's files by name. The card is last, since it marks the model as complete."""
-    return {WEIGHTS: weights, TRAINED_ON: trained_on, CARD: versioned(card.to_json())}
+    record = {} if trained_on is None else {TRAINED_ON: trained_on}
+    return {WEIGHTS: weights, **record, CARD: versioned(card.to_json())}
 
 
 def find(folder: Path) -> Path:

@@ -48,6 +48,11 @@ class Backend:
         np.testing.assert_array_equal(shared.jit(lambda x: shared.split(x).sum(0))(rows), rows.sum(0))
         return shared
 
+    @property
+    def gpus(self) -> int:
+        """Counts the devices that train together."""
+        return self.mesh.size if self.mesh else 1
+
     def split(self, batch: Array) -> Array:
         """Gives each GPU a slice of a batch, within a program. XLA adds the collectives that it needs."""
         if not self.mesh or len(batch) % self.mesh.size:

@@ -30,10 +30,11 @@ class Feed:
     def __init__(self, images: np.ndarray, backend: Backend, zoom: float = 1) -> None:
         """`zoom` is these images' side over that of the data set's, in whose pixels a recipe measures."""
         self.shape, self.zoom = images.shape[1:], zoom
-        self._resident = images.nbytes <= backend.resident_bytes
+        # Packing all of float64 for the device would take twice their size in each worker's memory.
+        self._resident = images.nbytes <= backend.resident_bytes and images.dtype != np.float64
         self._images: Any = np.asarray(images)
         if self._resident:
-            self._images = jax.device_put(split_float64(images), backend.everywhere)
+            self._images = jax.device_put(images, backend.everywhere)
         self._make = _compiled_maker(backend)
 
     def source(self, plans: list[np.ndarray]) -> tuple[Any, list[np.ndarray]]:

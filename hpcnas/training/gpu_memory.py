@@ -42,7 +42,8 @@ def fitting_batch(
 
 
 def training_bytes(architecture: Architecture, task: Task, batch: int, backend: Backend) -> float:
-    """Estimates the most memory that a training takes, apart from the images that stay on the GPU."""
+    """Estimates the most memory that a training takes on each GPU, apart from the images that stay there."""
+    batch = math.ceil(batch / backend.gpus)
     kept, largest = _values(architecture.layers, task, batch, backend.dtype)
     maps = np.dtype(backend.dtype).itemsize * kept + _WORKING_BYTES * largest
     sent = backend.steps_a_call * batch * math.prod(task.shape)  # if the images do not stay

@@ -71,9 +71,8 @@ class Trainer:
         self.resized = ResizedCopies(data.images, backend)
         self._jobs = itertools.count(1)
         device = jax.devices()[0]
-        on_cpu = device.platform == "cpu"
-        self.model = f"{platform.machine()} CPU" if on_cpu else device.device_kind
-        self.memory_bytes = memory.host_memory_bytes() if on_cpu else device.memory_stats()["bytes_limit"]
+        self.model = f"{platform.machine()} CPU" if device.platform == "cpu" else device.device_kind
+        self.memory_bytes = memory.host_memory_bytes()
 
     def run(self, job: Job, report: Report = lambda _: None) -> Outcome:
         """Reports the share done after every step. It never raises: a failure is an outcome with a status."""
@@ -301,10 +300,11 @@ class _Work:
         # Fine-tuning may see few images in all, and each costs much.
         images = 2 * self.recipe.batch if self.learner.variables.pretrained else _CURVE_IMAGES
         weights, sample = self.learner.weights(), self.data.sample(val, images)
+        self.scorer.validate(weights, sample[:1])  # the first call may compile, which must not be timed
         began = time.monotonic()
         accuracy = self.scorer.validate(weights, sample).accuracy
         image_s = (time.monotonic() - began) / max(len(sample), self.recipe.batch)
-        gpus = self.trainer.backend.mesh.size if self.trainer.backend.mesh else 1  # the test runs on one
+        gpus = self.trainer.backend.gpus  # the test runs on one
         return accuracy, _SCORING_MARGIN * image_s * (len(val) + gpus * len(self.data.test))
 
     def _step(

@@ -13,7 +13,7 @@ from hpcnas.training.backend import Backend
 from hpcnas.training.batches import Feed
 
 _MOST_BYTES = 2**29  # of one copy, since every worker keeps its own
-_KEPT_COPIES = 2
+_KEPT_COPIES = 3  # as many as a search has resolutions
 _VALUES_AT_ONCE = 2**22
 
 

@@ -57,7 +57,7 @@ class FineTuning:
             if len(np.unique(store.read(dataset.folder)[1]["split"])) == len(SPLITS):
                 return dataset
             raise InputError(
-                f"{self._folder} is from a release that did not record its training images, and its run's "
+                f"{self._folder} stems from a release that did not record its training images, and their "
                 "data is not at hand, so a split drawn now might test on them. Give the run's folder with "
                 "its data in place, or new data that has its own train, val and test splits"
             )
@@ -77,7 +77,7 @@ class FineTuning:
         if (self._folder / saved_model.TRAINED_ON).is_file():
             return (self._folder / saved_model.TRAINED_ON).read_bytes()
         run = next((folder for folder in self._folder.parents[:2] if read_info(folder)), None)
-        if not run or not (info := read_info(run)):
+        if not run or not (info := read_info(run)) or info.settings.get("model"):
             return None
         names = ("data", "image_size", "val_size", "train_size", "split_seed", "recipe")
         settings = validate({name: info.settings[name] for name in names} | {"out": str(run)})

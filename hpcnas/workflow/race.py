@@ -6,7 +6,7 @@ from itertools import islice
 
 import numpy as np
 
-from hpcnas.architecture import parse
+from hpcnas.architecture import Architecture, parse
 from hpcnas.config.settings import Settings
 from hpcnas.csv_text import to_csv
 from hpcnas.engine.phase import Assignment, Phase
@@ -29,7 +29,6 @@ from hpcnas.workflow.opening import OpenRun
 from hpcnas.workflow.selection import validation_precision
 
 TABLE = "pretrained.csv"
-_LEAST_NOT_ALONE = 0.2  # of the screened images; an accuracy on fewer would be mostly noise
 _COLUMNS = (
     *("trial", "status", "pretrained", "architecture", "rung", "fitness", "loss", "steps", "params"),
     *("flops", "started_s", "finished_s", "message"),
@@ -68,20 +67,13 @@ class Race:
         self._say(f"Trying {', '.join(self._spaces)} on a sample of the images")
         self._frozen.sample(networks, time_s and self._rules.screening_share * time_s)
         heads = self._frozen.heads({space: str(own) for space, own in networks.items()}, SCREENED)
-        sizes = np.bincount(data.labels[data.train])
-        for space, (head, *others) in heads.items():
+        for space, (head, *_) in heads.items():
             image_s = self._frozen.image_s(space, networks[space])
-            share = min(head.steps / len(data.train), 1)
-            images = Precision.of(self._problem.recipe.metric, np.ceil(share * sizes)).images
             flop_s = image_s / networks[space].cost(self._problem.task).flops
-            # Early stages suit any images. Only the last one shows whether pretraining has taught much here.
-            deepest = map(str, space.heads(str(networks[space]))[:1])
-            last = next((own for text in deepest for own in others if own.architecture == text), head)
-            # An image that is the only one of its class in the sample could not have been got right.
-            alone = np.average((1 - share) ** (sizes - 1).clip(min=0), weights=sizes)
-            accuracy = min((last.accuracy or 0) / max(1 - alone, _LEAST_NOT_ALONE), 1)
-            precision = Precision(min(images, head.steps))
-            self._screened.append(Screened(space, head.score, accuracy, head.steps, precision, flop_s))
+            counts = np.ceil(np.bincount(data.labels[data.train]) * head.steps / len(data.train))
+            precision = Precision(min(Precision.of(self._problem.recipe.metric, counts).images, head.steps))
+            suits = self._is_suitable(heads[space], space.heads(str(networks[space]))[0])
+            self._screened.append(Screened(space, head.score, suits, head.steps, precision, flop_s))
             self._say(f"{space.name}: {head.score:.2%} on {head.steps:,} images, {1 / image_s:,.0f} a second")
         trials = [
             *self._history.finished("features").values(),
@@ -198,10 +190,25 @@ class Race:
         new = (*self._history.succeeded("probe"), *self._history.succeeded("search"))
         return max(own.score for own in self._screened), max((trial.score for trial in new), default=0)
 
-    def _suits(self) -> bool:
-        """Says whether a backbone gets most images right. If not, a new design may yet do far better."""
+    def _is_suitable(self, heads: list[Trial], on_last_stage: Architecture) -> bool:
+        """Says whether pretraining has taught a backbone much about these images. The best head is first.
+
+        Early stages suit any images, so the last one must get most right, and not be far behind them.
+        """
+        data, best = self._opened.data, heads[0]
+        last = next((own for own in heads if own.architecture == str(on_last_stage)), best).accuracy or 0
+        # An image that is the only one of its class in the sample could not have been got right.
+        sizes, share = np.bincount(data.labels[data.train]), min(best.steps / len(data.train), 1)
+        alone = np.average((1 - share) ** (sizes - 1).clip(min=0), weights=sizes)
         guessing = 1 / self._problem.task.classes
-        return max(own.accuracy for own in self._screened) >= guessing + self._rules.suitable * (1 - guessing)
+        needed = guessing + self._rules.suitable * (1 - guessing) * max(
+            1 - alone, self._rules.least_not_alone
+        )
+        return last >= needed and not has_odds(best.accuracy or 0, last, self._rules.wide_lead)
+
+    def _suits(self) -> bool:
+        """Says whether any backbone suits the images. If not, a new design may yet do far better."""
+        return any(own.suits for own in self._screened)
 
     def _leads(self) -> bool:
         """Says whether backbones lead. They must lead widely if unsuited, or if new networks barely began."""

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import count, cycle
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
 from hpcnas.architecture import parse
 from hpcnas.atomic import write_atomically
@@ -66,8 +66,15 @@ def run_training(
         flops = parse(networks[0]).cost(coordinator.task).flops
         most_gpus = max(gpu_group_sizes(coordinator.devices, recipe.batch, flops, Policy()))
         final_round = FinalRound.on(coordinator.allocation, len(entries), recipe.batch, Policy(), most_gpus)
-        trainings = _Trainings(coordinator, entries, job, final_round, settings.time)
-        trainings.starts = dict(zip((entry.trial for entry in entries), cycle(map(str, files)), strict=False))
+        file_of = dict(zip((entry.seed for entry in entries), cycle(map(str, files)), strict=False))
+        trainings = FullTrainings(
+            coordinator,
+            entries,
+            job,
+            final_round,
+            settings.time,
+            adapt=lambda job: replace(job, start_from=file_of.get(job.seed)),
+        )
         first_new = history.next_number("final")
         unstarted = sum(entry.trial >= first_new for entry in entries)
         if settings.seeds > 1 and unstarted > 0 and trainings.turn_s < _LEAST_TURN_S:
@@ -79,16 +86,6 @@ def run_training(
         coordinator.carry_out(trainings)
         conclude(opened)
         return run
-
-
-class _Trainings(FullTrainings):
-    starts: dict[int, str]  # the file of first weights, for each training that has one
-
-    def ask(self, count: int, now: float) -> list[Assignment]:
-        return [
-            replace(given, job=replace(cast(FullJob, given.job), start_from=self.starts.get(given.number)))
-            for given in super().ask(count, now)
-        ]
 
 
 def _score_start(opened: OpenRun, job: FullJob) -> None:

@@ -156,5 +156,7 @@ class Trained:
     def _write(self, folder: str, card: ModelCard, weights: bytes, saw_val: bool) -> None:
         data = self.data
         trained_on = data.record_of_training(np.union1d(data.train, data.val) if saw_val else data.train)
-        files = saved_model.files(card, weights, trained_on)
+        # A record that lacks the images of the model that was fine-tuned would vouch for them as unseen.
+        is_whole = data.options.trained_on or not self.run.info.settings.get("model")
+        files = saved_model.files(card, weights, trained_on if is_whole else None)
         self.run.write({f"{folder}/{name}": content for name, content in files.items()}, as_a_set=True)

@@ -5,6 +5,7 @@ import subprocess
 
 import pytest
 
+from hpcnas.cluster import slurm
 from tests.launching import ROOT, fake_command
 
 
@@ -49,3 +50,11 @@ def test_each_kind_of_mpi_gets_its_launcher(tmp_path, mpi, launch):
 
 def test_every_script_asks_for_memory():
     assert all("#SBATCH --mem" in script.read_text() for script in (ROOT / "slurm").glob("*.sbatch"))
+
+
+@pytest.mark.parametrize(("earlier", "status", "left"), [("", 75, "1"), ("75", 75, "75"), ("75", 1, "1")])
+def test_a_stop_requeues_only_after_progress(tmp_path, monkeypatch, earlier, status, left):
+    (file := tmp_path / "status").write_text(earlier)
+    monkeypatch.setenv("HPCNAS_STATUS_FILE", str(file))
+    slurm.leave_last_status(status)
+    assert file.read_text().strip() == left

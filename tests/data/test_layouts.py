@@ -419,6 +419,17 @@ def test_a_table_beside_class_folders_gives_groups_unless_they_are_the_classes(m
     assert not set(data.groups[data.train]) & set(data.groups[data.test])
 
 
+def test_a_table_that_labels_a_flat_test_folder_gives_its_groups_too(make):
+    train = "".join(f"{index}.png,p{index // 2}\n" for index in range(12))
+    test = "a.png,cat,p0\nb.png,cat,p9\nc.png,dog,p9\n"
+    tables = f"train.csv:image,patient\n{train}", f"test.csv:image,label,patient\n{test}"
+    data = prepare(
+        make("train/cat/{0,1,2,3,4,5}.png", "train/dog/{6,7,8,9,10,11}.png", "test/{a,b,c}.png", *tables)
+    )
+    assert len(data.leaked_test) == 1 and len(set(data.groups[data.test])) == 2
+    assert not any("not used" in note for note in data.notes)
+
+
 def test_the_arms_of_a_study_do_not_hide_its_patients(make):
     rows = "".join(f"{index}.png,{index // 6},{index // 2}\n" for index in range(12))
     top = make("cat/{0,1,2,3,4,5}.png", "dog/{6,7,8,9,10,11}.png", f"meta.csv:image,group,patient\n{rows}")

@@ -21,7 +21,7 @@ def planner(side, train, held_out, scores, limits=Limits(), devices=2, speed=65e
     within, screened = Space(Task((side, side, 3), 10), limits), []
     for block, score, images in zip((VisionTransformer(12), ResNet(4)), scores, (250, 1500), strict=True):
         space = BackboneSpace(Pretrained(block.word, block, {}, Scaling((0,), (1,)), (224, 224)), within)
-        screened += [Screened(space, score, score, images, Precision(images), 1 / speed)] * bool(space.sizes)
+        screened += [Screened(space, score, True, images, Precision(images), 1 / speed)] * bool(space.sizes)
     return Planner(screened, train, held_out, devices, min(devices, 4) ** 0.8, Measurements())
 
 

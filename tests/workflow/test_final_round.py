@@ -10,6 +10,7 @@ import pytest
 from hpcnas.architecture import parse
 from hpcnas.cluster.protocol import Ready
 from hpcnas.cluster.simulated import SimulatedPool
+from hpcnas.engine import placement
 from hpcnas.errors import InputError, Stopped
 from hpcnas.planning.policy import Policy
 from hpcnas.runs.events import Clock
@@ -213,3 +214,42 @@ def test_a_stop_leaves_the_turns_as_they_were(search, tmp_path):
     Journal(tmp_path / "run/journal.jsonl").append([Clock(at_s=most_of_its_turn)], False)
     search(1, pretend, **given)
     assert len(turns) >= 3 and turns == pytest.approx([turns[0]] * len(turns))
+
+
+def test_a_finalist_that_reports_a_little_late_can_still_win(search):
+    def pretend(job):
+        outcome = scoring(0.5, 500, 900)(job)
+        return replace(outcome, validate_s=30.0, fitness=0.99) if is_final(job, 1) else outcome
+
+    history = search(2, pretend, time="3h", trials=4, epochs=10**7).history
+    assert history.winner == 1 and history.elapsed_s < 3 * 3600
+
+
+def test_every_finalist_that_a_stop_interrupted_is_finished(search, tmp_path):
+    class StopsAfterOneFinalist(SimulatedPool):
+        def receive(self, timeout_s):
+            if Run(tmp_path / "run").history.succeeded("final"):
+                raise Stopped("pretended")
+            return super().receive(timeout_s)
+
+    def pretend(job):
+        return replace(modelled(job), train_s=1.0) if is_final(job, 0) else modelled(job)
+
+    given = {"time": "5m", "trials": 4, "epochs": 10**6}
+    with pytest.raises(Stopped):
+        search(pool=StopsAfterOneFinalist(3, pretend), **given)
+    assert len(trained(search(3, pretend, **given))) == 3
+
+
+def test_few_candidates_get_a_device_each(search):
+    trials = (
+        search(pool=SimulatedPool(4, modelled, slots=4), trials=4, strategy="random")
+        .history.finished("search")
+        .values()
+    )
+    assert len({trial.device for trial in trials}) == 4
+
+
+def test_gpus_that_share_a_training_are_a_power_of_two():
+    gpus = [Ready(f"gpu{place}", "T4", 4, lends_within="node", gpu=str(place)) for place in range(7)]
+    assert [*map(len, placement.groups(gpus, 4))] == [4, 2, 1]

@@ -80,6 +80,9 @@ def test_a_released_model_is_fine_tuned_only_where_no_split_could_leak(tmp_path)
     np.savez(tmp_path / "split.npz", **arrays, **{f"y_{name}": labels[part] for name, part in parts.items()})
     run = fine_tune(model, tmp_path / "split.npz", tmp_path / "run", epochs=1)
     assert hpcnas.load(run.path).class_names == ["0", "1"]
+    assert "may have seen some" in str(hpcnas.load(run.path).evaluate(tmp_path / "whole.npz"))
+    with pytest.raises(InputError, match="did not record its training images"):
+        fine_tune(run.path, tmp_path / "whole.npz", tmp_path / "again")
 
 
 @pytest.mark.parametrize(

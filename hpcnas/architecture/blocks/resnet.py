@@ -1,4 +1,4 @@
-"""`resnet(depth,taps=1,pool=mean,tune=0,width=64,bottleneck=false,...)`"""
+"""`resnet(depth,taps=1,pool=mean,tune=0,fourier=0,width=64,bottleneck=false,...)`"""
 
 import math
 

@@ -1,4 +1,4 @@
-"""`reused(depth,taps=1,pool=mean,tune=0,channels=3,body=[blocks])`"""
+"""`reused(depth,taps=1,pool=mean,tune=0,channels=3,fourier=0,body=[blocks])`"""
 
 from collections.abc import Sequence
 

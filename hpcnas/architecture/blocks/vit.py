@@ -1,4 +1,4 @@
-"""`vit(depth,taps=1,pool=token_mean,tune=0,width=384,heads=6,hidden=1536,patch=14,grid=37,rank=0)`"""
+"""`vit(depth,taps=1,pool=token_mean,tune=0,fourier=0,width=384,heads=6,hidden=1536,patch=14,grid=37,rank=0)`"""
 
 import math
 from collections.abc import Sequence

@@ -139,9 +139,9 @@ def beside_class_folders(
         images = locator.candidates(found.path.parent, table.values(found, columns.file_column(found)))
         images = locator.narrowed(images, [split] * len(images), [""] * len(images))
         in_classes = [folder_of.get(files[0]) if len(files) == 1 else None for files in images]
+        files = [namesakes[0] if len(namesakes) == 1 else "" for namesakes in images]
         if any(in_classes):
             _refuse_other_labels(found, in_classes, listing.top)
-            files = [namesakes[0] if len(namesakes) == 1 else "" for namesakes in images]
             described.append(metadata.Described(found, files, named))
         elif has_labels(found):
             rows, remarks = table.read_rows(found, locator, split if split in SPLITS else "test")
@@ -160,6 +160,7 @@ def beside_class_folders(
             elif held_out:
                 rows = [row._replace(label=classes[_loosely(row.label)], group="") for row in held_out]
                 parts += table.contents(rows, []).parts
+                described.append(metadata.Described(found, files, named, gives_labels=True))
                 folder_of |= {row.file: row.label for row in rows}
                 notes += [f"The {rows[0].split} labels are those of {name}.", *remarks]
     parts = folders.parts + [part for part in parts if len(part.images)]

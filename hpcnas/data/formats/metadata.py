@@ -21,6 +21,8 @@ class Described(NamedTuple):
     """The image of each row, or an empty string if it was not found."""
     split: str | None
     """The split that the table's path names, as test.csv does."""
+    gives_labels: bool = False
+    """Whether its images are in no class folder, so that their labels are the table's."""
 
 
 def apply(parts: list[Part], tables: list[Described], listing: Listing) -> tuple[list[Part], list[str]]:
@@ -32,7 +34,7 @@ def apply(parts: list[Part], tables: list[Described], listing: Listing) -> tuple
     split_of, split_by = ({}, {}) if has_splits else _splits(tables, label_of)
     group_of: dict[str, str] = {}
     notes = []
-    for found, files, _ in tables:
+    for found, files, _, gives_labels in tables:
         used = []
         for index in chain.from_iterable(ranked("group", found.headings)):
             groups = _by_file(files, table.values(found, index), label_of)
@@ -45,7 +47,7 @@ def apply(parts: list[Part], tables: list[Described], listing: Listing) -> tuple
         name = listing.relative(found.path)
         if used:
             notes.append(f"The folders are the classes. In {name}, {' and '.join(used)}.")
-        elif found.path.suffix.lower() != ".txt":  # such as a licence that credits each photo
+        elif not gives_labels and found.path.suffix.lower() != ".txt":  # which may be a licence
             notes.append(f"The folders are the classes, and {name} is not used. To use it, give its path.")
     if not group_of and not split_of:
         return parts, notes
@@ -68,14 +70,14 @@ def _splits(tables: list[Described], label_of: dict[str, str]) -> tuple[dict[str
     """
     with_column = [listed for listed in tables if len(columns.split_columns(listed.cells)) == 1]
     if len(with_column) == 1:
-        found, files, _ = with_column[0]
+        found, files, *_ = with_column[0]
         (index,) = columns.split_columns(found)
         cells = _by_file(files, [cell.lower() for cell in found.column(index)], label_of)
         if all(cell in SPLIT_NAMES for cell in cells.values()):
             split_of = {file: SPLIT_NAMES[cell] for file, cell in cells.items()}
             return split_of, {found.path: f"'{found.headings[index]}' is the split"}
 
-    named = [(found.path, files, split) for found, files, split in tables if split and split in SPLITS]
+    named = [(found.path, files, split) for found, files, split, _ in tables if split and split in SPLITS]
     pairs = {(file, split) for _, files, split in named for file in files if file in label_of}
     split_of = dict(pairs)
     # The tables of several folds put one image in two splits.
