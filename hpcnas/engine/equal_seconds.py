@@ -3,22 +3,24 @@
 from collections.abc import Iterable
 from dataclasses import replace
 
+from hpcnas.architecture import parse
 from hpcnas.cluster.protocol import Ready
 from hpcnas.planning.policy import Policy
 from hpcnas.runs.events import Trial
+from hpcnas.spaces import Space
 from hpcnas.training.job import CandidateJob
 
 
 class EqualSeconds:
     """Knows how long a step of the first starting network takes, and gives a slower candidate fewer steps.
 
-    Only its rivals from other families get more steps for being quicker. Among close relatives, the
+    Only networks of other families get more steps for being quicker. Among close relatives, the
     smallest would otherwise always lead.
     """
 
-    def __init__(self, networks: list[str], policy: Policy) -> None:
+    def __init__(self, networks: list[str], space: Space, policy: Policy) -> None:
         """`networks` are the first starting network and its rivals. With none, no job is changed."""
-        self._networks, self._policy, self._step_s = networks, policy, 0.0
+        self._networks, self._space, self._policy, self._step_s = networks, space, policy, 0.0
 
     def note(self, trial: Trial) -> None:
         if trial.status == "ok" and trial.architecture in self._networks[:1]:
@@ -28,7 +30,9 @@ class EqualSeconds:
         """Returns the job with the seconds that the first network would take for it, once they are known."""
         if not self._step_s or job.architecture == self._networks[0]:
             return job
-        if job.architecture not in self._networks:
+        if not (
+            job.architecture in self._networks or self._space.is_of_other_family(parse(job.architecture))
+        ):
             return replace(job, most_step_s=self._step_s * self._policy.equal_seconds_slack)
         most, least = self._policy.most_rival_steps, self._policy.least_steps
         return replace(job, steps=round(job.steps * most), most_step_s=self._step_s / most, least_steps=least)

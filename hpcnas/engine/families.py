@@ -21,31 +21,37 @@ class FamilyComparison:
     ) -> None:
         """`lead` is the ratio of odds with which a rival earns a second rung."""
         self._lead = lead
-        self._networks, self._strategy, self._halving = networks, strategy, halving
+        self.networks, self._strategy, self._halving = networks, strategy, halving
         self.top_rung = 0  # that any network has begun
 
     def not_begun(self) -> int:
         """Counts the networks that the strategy has yet to propose."""
-        return sum(parse(network) not in self._strategy.seen for network in self._networks)
+        return sum(parse(network) not in self._strategy.seen for network in self.networks)
 
     def begin_no_more(self) -> None:
         """Leaves out the networks that have not begun, so that the time left goes to the second rung."""
-        self._networks = [network for network in self._networks if parse(network) in self._strategy.seen]
+        self.networks = [network for network in self.networks if parse(network) in self._strategy.seen]
 
     def is_on_first_rung(self, running: Iterable[Order]) -> bool:
         """Says whether promotions must wait, because some family has no result yet."""
-        if self.top_rung or not self._networks:
+        if self.top_rung or not self.networks:
             return False
-        return bool(self.not_begun()) or any(order.architecture in self._networks for order in running)
+        return bool(self.not_begun()) or any(order.architecture in self.networks for order in running)
+
+    def lagging(self) -> Trial | None:
+        """Returns the reference's trial, if another network has begun a higher rung."""
+        reference = self._reference()
+        return reference if reference and reference.rung < self.top_rung else None
 
     def to_promote(self) -> Trial | None:
         """Returns the reference if it lags behind, or else a rival that leads it on the first rung."""
-        if not self._networks:
-            return None
-        reference = self._halving.waiting(self._networks[0])
-        if self.top_rung:
-            return reference if reference and reference.rung < self.top_rung else None
+        if self.top_rung or not self.networks:
+            return self.lagging()
+        reference = self._reference()
         leader = next((leader for leader, _ in self._halving.leaders()), None)
         if leader and reference and not has_odds(leader.score, reference.score, self._lead):
             return None
         return None if leader is reference else leader
+
+    def _reference(self) -> Trial | None:
+        return self._halving.waiting(self.networks[0]) if self.networks else None

@@ -46,14 +46,23 @@ class SearchPhase(Phase):
         self._families_until = plan.families_until_s or 0
         second_rung_until = policy.second_rung_share * (budget.time or 0) if plan.families else 0
         self._rivals_until = max(self._families_until, second_rung_until)
+        self._comparison_deadline_s: float | None = None
         if self._until and budget.time:
             give_up_at = max(self._until + _GRACE * (budget.time - self._until), self._rivals_until)
-            self._job, self.wait_until = replace(job, deadline_s=give_up_at), give_up_at + _LATE_S
+            self._comparison_deadline_s = max(
+                give_up_at, policy.comparison_share * budget.time * bool(plan.families)
+            )
+            self._job, self.wait_until = (
+                replace(job, deadline_s=give_up_at),
+                self._comparison_deadline_s + _LATE_S,
+            )
         self._next = history.next_number("search")
         self._left = max(budget.trials - history.candidates(), 0) if budget.trials else None
         self._any_success, self._usual_s = False, 0.0
         by_seconds = self._until and plan.rungs > 1 and step_times_compare(coordinator.workers.values())
-        self._equal_seconds = EqualSeconds(self._starting[: plan.families or 1] if by_seconds else [], policy)
+        self._equal_seconds = EqualSeconds(
+            self._starting[: plan.families or 1] if by_seconds else [], strategy.space, policy
+        )
         self._earlier_failures = len(finished)  # their cause may have been mended since
         self._interrupted = sorted(history.running("search").values(), key=lambda order: order.trial)
         self._fittest = self._run.fittest_kept_candidate()
@@ -81,7 +90,8 @@ class SearchPhase(Phase):
 
     def ask(self, count: int, now: float) -> list[Assignment]:
         is_over = bool(self._until and now + self._usual_s / 2 > self._until)
-        if (self._until and self._is_hopeless()) or (is_over and now + self._usual_s > self._rivals_until):
+        is_late = is_over and now + self._usual_s > self._rivals_until and not self._is_half_compared()
+        if is_late or (self._until and self._is_hopeless()):
             return []
         if is_over and now + self._usual_s > self._families_until:
             self._families.begin_no_more()
@@ -136,6 +146,11 @@ class SearchPhase(Phase):
             return None
         return self._families.to_promote() or (None if is_over else self._by_merit(now))
 
+    def _is_half_compared(self) -> bool:
+        """Says whether a rival family has had its second rung, and the first network has not."""
+        reference = self._families.lagging()
+        return bool(reference and not reference.rung)
+
     def _by_merit(self, now: float) -> Trial | None:
         """Returns a leader that has earned promotion, or any once no new candidate could catch up."""
         left_s = self._until - now if self._until else math.inf
@@ -185,6 +200,8 @@ class SearchPhase(Phase):
             save_to=str(self._run.weights_of(number, "search")),
             save_above=self._fittest.score if self._fittest and is_last else -1.0,
         )
+        if rung == 1 and architecture in self._families.networks:  # half a comparison would be of no use
+            job = replace(job, deadline_s=self._comparison_deadline_s)
         job = self._equal_seconds.applied_to(job)
         return Assignment(
             number, job, rung, continues, parent=parent, is_starting=architecture in self._starting

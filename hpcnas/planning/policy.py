@@ -67,7 +67,8 @@ class Policy:
 
     # Families of network are compared first, since they differ by tens of points after seconds.
     families_share: float = 0.25  # of the time, at most; a guess
-    second_rung_share: float = 0.42  # of the time, by which a rival must have proved its lead; a guess
+    second_rung_share: float = 0.42  # of the time, by which a rival must have begun that rung; a guess
+    comparison_share: float = 0.6  # of the time, by which it and the first network must have ended; a guess
     most_rival_steps: float = 2.5  # times the first network's, in equal seconds; measured on the quickest
     rival_lead: float = 1.08  # in odds; tuned: a family that ends far ahead had only 1.12 after 29 steps
     brief_share: float = 0.1  # of the final training's steps; a shorter one favours what learns soonest

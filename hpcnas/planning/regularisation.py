@@ -19,7 +19,8 @@ FLIP, VFLIP = "flip(1)", "vflip(1)"
 
 def shifts(task: Task, policy: Policy) -> list[int]:
     """Returns a slight, a moderate and a strong shift, in pixels."""
-    return [round(min(task.shape[:2]) / part) for part in policy.shift_parts]
+    side = min((side for side in task.shape[:2] if side > 1), default=1)  # a signal has only one
+    return [round(side / part) for part in policy.shift_parts]
 
 
 def first_tried(task: Task, policy: Policy) -> tuple[str, ...]:
@@ -136,12 +137,8 @@ def _augmentation(
         choices["vflip"] = [0.5]
     cutout = round(policy.cutout * side)
     is_long = epochs >= policy.epochs_for_cutout
-    if (
-        cutout
-        and (FLIP in allowed or any(sizes))
-        and is_long
-        and _memorises(plan, problem, policy.params_to_memorise)
-    ):
+    # If no shift keeps the labels, each pixel may count, and so none may be erased.
+    if cutout and any(sizes) and is_long and _memorises(plan, problem, policy.params_to_memorise):
         choices["cutout"] = [cutout]
     return choices
 

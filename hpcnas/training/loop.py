@@ -52,8 +52,8 @@ _CALLS_FOR_SPEED = 4
 _UNEVEN_STEPS = 10  # the first ones say little about the speed of the rest
 _LEAST_TRAINING_S = 2.0  # even when the time is up: an untrained network is of no use
 _TRIM_EVERY = 10  # jobs
-_CURVE_POINTS = 12
-_CURVE_IMAGES = 1024
+_CURVE_POINTS = 8
+_CURVE_IMAGES = 512  # for each point, which the training has to wait for
 _SCORING_MARGIN = 1.3
 _CPU_OVER_GPU_BYTES = 2  # of a backbone's training, since a CPU's programs are not fused
 _OUT_OF_MEMORY = ("RESOURCE_EXHAUSTED", "Out of memory", "bad_alloc")
@@ -278,7 +278,7 @@ class _Work:
             if position.progress >= 1:
                 return position, losses.mean()
             if saved and position.progress * _CURVE_POINTS >= len(position.curve) + 1:
-                accuracy, scoring_s = self._glance(val)
+                accuracy, scoring_s = self._glance(val, is_first=not scoring_s)
                 epoch = position.step * recipe.batch / len(train)
                 position.curve.append((epoch, losses.mean(), accuracy))
             if saved and now - last_saved > CHECKPOINT_EVERY_S:
@@ -295,12 +295,13 @@ class _Work:
         slowness = median(self.step_times) * job.recipe.batch / self.recipe.batch / job.most_step_s
         return max(min(slowness, job.steps / job.least_steps), 1)
 
-    def _glance(self, val: np.ndarray) -> tuple[float | None, float]:
+    def _glance(self, val: np.ndarray, is_first: bool) -> tuple[float | None, float]:
         """Returns the accuracy on a sample, and the seconds to score all validation and test images."""
         # Fine-tuning may see few images in all, and each costs much.
         images = 2 * self.recipe.batch if self.learner.variables.pretrained else _CURVE_IMAGES
         weights, sample = self.learner.weights(), self.data.sample(val, images)
-        self.scorer.validate(weights, sample[:1])  # the first call may compile, which must not be timed
+        if is_first:  # the first call may compile, which must not be timed
+            self.scorer.validate(weights, sample[:1])
         began = time.monotonic()
         accuracy = self.scorer.validate(weights, sample).accuracy
         image_s = (time.monotonic() - began) / max(len(sample), self.recipe.batch)

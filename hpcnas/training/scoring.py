@@ -15,7 +15,7 @@ from hpcnas.training.job import Outcome
 from hpcnas.training.learners import Arrays, Learner
 from hpcnas.training.metric_names import Metric
 from hpcnas.training.recipes import Recipe
-from hpcnas.training.tolerance import judge
+from hpcnas.training.tolerance import MOST_DOUBTFUL, judge
 
 _LEAST_JUDGED = 1000  # images
 _JUDGED_A_CLASS = 10
@@ -71,18 +71,31 @@ class Scorer:
         """
         data = self.data
         wanted = min(max(_LEAST_JUDGED, thorough * _JUDGED_A_CLASS * len(data.class_names)), MOST_VAL)
-        sample = data.sample(data.val, wanted)
-        extra = (
-            data.sample(data.train, wanted - len(sample)) if thorough and len(sample) < wanted else sample[:0]
+        draw = data.sample if self.recipe.metric == "accuracy" else self._sample_evenly
+        sample = held_out = draw(data.val, wanted)
+        further = max(
+            wanted - len(held_out), self._lacking(held_out) * _JUDGED_A_CLASS * len(data.class_names)
         )
-        held_out, sample = sample, np.concatenate([sample, extra])
+        if thorough and further:
+            sample = np.concatenate([held_out, draw(data.train, further)])
         labels, plain = data.labels[sample], self._logits(weights, held_out)
         judged = {text: judge(labels, plain, self._logits(weights, sample, text)) for text in augmentations}
-        return replace(
-            self._score(held_out, plain),
-            tolerated=tuple(text for text in judged if judged[text] == "tolerated"),
-            undecided=tuple(text for text in judged if judged[text] == "undecided"),
-        )
+        tolerated = [text for text in judged if judged[text] == "tolerated" and not self._lacking(sample)]
+        undecided = [text for text in judged if judged[text] != "harmful" and text not in tolerated]
+        return replace(self._score(held_out, plain), tolerated=tuple(tolerated), undecided=tuple(undecided))
+
+    def _sample_evenly(self, indices: np.ndarray, size: int) -> np.ndarray:
+        """Returns a sorted sample with as many images of each class, as far as the classes have them."""
+        shuffled = np.random.default_rng(0).permutation(indices)
+        by_class = shuffled[np.argsort(self.data.labels[shuffled], kind="stable")]
+        labels = self.data.labels[by_class]
+        place_in_class = np.arange(len(labels)) - labels.searchsorted(labels)
+        return np.sort(by_class[np.argsort(place_in_class, kind="stable")[:size]])
+
+    def _lacking(self, sample: np.ndarray) -> bool:
+        """Says whether the metric counts classes alike, and many have too few images here to be judged."""
+        counts = np.bincount(self.data.labels[sample], minlength=len(self.data.class_names))
+        return self.recipe.metric != "accuracy" and bool(np.mean(counts < 2) > MOST_DOUBTFUL)
 
     def _examples(self, layout: str) -> np.ndarray:
         """Returns some training images [images, height, width, channels] as the network gets them."""

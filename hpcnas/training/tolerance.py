@@ -15,7 +15,7 @@ _SIGMAS_APART = 3
 _WIDE_MARGIN = 2 * np.log(4)  # each of two classes is favoured four to one on its own images
 _MOST_ALIKE = 0.02  # of the pairs of classes, so none of up to ten classes
 _MOSTLY = 0.5  # of the probability that a class's images get
-_MOST_DOUBTFUL = 0.03  # of the images
+MOST_DOUBTFUL = 0.03  # of the images
 
 
 def judge(labels: np.ndarray, plain: np.ndarray, augmented: np.ndarray) -> Judgement:
@@ -57,7 +57,7 @@ def _tells_classes_apart(labels: np.ndarray, logits: np.ndarray) -> bool:
     """
     counts = np.bincount(labels, minlength=logits.shape[1])
     present = np.flatnonzero(counts > 1)
-    if counts[present].sum() < (1 - _MOST_DOUBTFUL) * len(labels) or len(present) < 2:
+    if counts[present].sum() < (1 - MOST_DOUBTFUL) * len(labels) or len(present) < 2:
         return False
     margins, chances = logits[np.arange(len(labels)), labels, None] - logits, softmax(logits)
     members = [np.flatnonzero(labels == label) for label in present]
@@ -72,5 +72,5 @@ def _tells_classes_apart(labels: np.ndarray, logits: np.ndarray) -> bool:
     locked = (alike & within_pair & within_pair.T).any(1)
     return bool(
         alike.sum() <= _MOST_ALIKE * len(present) * (len(present) - 1)
-        and counts[present][locked].sum() <= _MOST_DOUBTFUL * len(labels)
+        and counts[present][locked].sum() <= MOST_DOUBTFUL * len(labels)
     )

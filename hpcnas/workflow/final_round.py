@@ -8,6 +8,8 @@ from hpcnas.engine.full_trainings import FullTrainings
 from hpcnas.planning.final_round import FinalRound, gpu_group_sizes
 from hpcnas.planning.policy import Policy
 from hpcnas.runs.events import Entry, Finalists
+from hpcnas.runs.history import History
+from hpcnas.runs.ranking import best_first
 from hpcnas.runs.run import Run
 from hpcnas.training.job import FullJob
 from hpcnas.workflow.finalists import FinalistChooser
@@ -24,7 +26,7 @@ def train_finalists(
     policy: Policy,
     race: Race | None = None,
 ) -> None:
-    """Trains the chosen networks. If all of them fail, the next best follow."""
+    """Trains the chosen networks. The next best follow if all fail, and further seeds if they end early."""
     run, history, attempts = coordinator.run, coordinator.run.history, 0
     chooser = BothKinds(scratch, race, ends_s) if race else scratch
     plan = history.plan
@@ -39,22 +41,44 @@ def train_finalists(
     # With no clock to race, workers that share a device take turns, so that the ensemble has a choice.
     trainings = final_round.parallel if ends_s else max(final_round.parallel, len(coordinator.workers))
 
-    def choose_unless_one_is_left() -> list[Entry]:
+    def further_entries() -> list[Entry]:
         nonlocal attempts
-        if attempts == _ATTEMPTS or not _all_failed(run):
+        if attempts < _ATTEMPTS and _all_failed(run):
+            attempts += 1
+            entries = chooser.choose(max(trainings, plan.finalists))
+            entries = [replace(entry, needed=True) for entry in entries] if plan.finalists else entries
+        elif ends_s and scratch.networks_needed == 1 and not job.recipe.epochs:
+            left_s = ends_s - coordinator.now() - final_round.overhead_s()
+            entries = _further_seeds(history, left_s, final_round.parallel, policy)
+        else:
             return []
-        attempts += 1
-        entries = chooser.choose(max(trainings, plan.finalists))
-        entries = [replace(entry, needed=True) for entry in entries] if plan.finalists else entries
-        run.record(Finalists(at_s=coordinator.now(), entries=entries))
+        if entries:
+            run.record(Finalists(at_s=coordinator.now(), entries=entries))
         return entries
 
-    choose_unless_one_is_left()
+    further_entries()
     entries = [*history.finalists]
     adapt = race.adapt if race else lambda job: job
     coordinator.carry_out(
-        FullTrainings(coordinator, entries, job, final_round, ends_s, choose_unless_one_is_left, adapt)
+        FullTrainings(coordinator, entries, job, final_round, ends_s, further_entries, adapt)
     )
+
+
+def _further_seeds(history: History, left_s: float, parallel: int, policy: Policy) -> list[Entry]:
+    """Returns seeds of the best finalist for the ensemble, if all have ended with time for another round."""
+    entries, finals = {entry.trial: entry for entry in history.finalists}, history.finished("final")
+    if entries.keys() - finals.keys():
+        return []
+    trained = best_first(finals[number] for number in entries if finals[number].status == "ok")
+    best = next((final for final in trained if final.role == "finalist"), None)
+    if not best or left_s < best.steps * best.usual_step_s:
+        return []
+    count = min(parallel, policy.ensemble_members - len(entries))
+    number, seed = history.next_number("final"), 1 + max(entry.seed for entry in entries.values())
+    return [
+        replace(entries[best.trial], trial=number + place, seed=seed + place, needed=True)
+        for place in range(count)
+    ]
 
 
 def _all_failed(run: Run) -> bool:

@@ -25,7 +25,8 @@ def judgements(history: History, problem: Problem, policy: Policy) -> Measuremen
     undecided = frozenset({warp_text(policy), *(text for own in before_search for text in own.undecided)})
     if latest.search_trial is not None:
         # What was unconfirmed must now be tolerated, since trying it would take a second full training.
-        return Measurements(None, error, tolerated, undecided.intersection(latest.undecided) - tolerated)
+        still_open = frozenset(latest.undecided) - tolerated
+        return Measurements(None, error, tolerated, still_open & undecided, still_open - undecided)
     # The probe's shallow network can fail on a shift that a deeper one does not mind.
     unconfirmed = frozenset({VFLIP, *first_tried(problem.task, policy)}) - {FLIP} - tolerated - undecided
     return Measurements(None, error, tolerated, undecided - tolerated, unconfirmed)

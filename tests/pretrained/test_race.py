@@ -146,7 +146,7 @@ def test_with_time_to_spare_the_best_way_to_fine_tune_is_trained_from_a_fitted_h
     trials = [job for job in cluster.tunings if isinstance(job, TuningJob)]
     assert len(trials) == 3 and len({job.max_train_s for job in trials}) == 1
     assert all("pretrained-" in job.start_from for job in cluster.tunings)
-    first, second = (entry for entry in history.finalists if entry.needed)
+    first, second, *_ = (entry for entry in history.finalists if entry.needed)
     assert "rank=8" in first.architecture and second.role == "baseline"
 
 

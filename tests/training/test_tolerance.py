@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -58,3 +60,16 @@ def test_among_many_classes_only_a_few_images_may_lie_in_pairs_that_are_alike(al
     means[: 2 * alike_pairs, : 2 * alike_pairs] = np.kron(np.eye(alike_pairs), np.full((2, 2), 8))
     logits = means[labels] + np.random.default_rng(0).normal(size=(2000, 100))
     assert judge(labels, logits, logits) == expected
+
+
+def test_a_flip_that_swaps_two_rare_classes_is_not_tolerated():
+    random, labels = np.random.default_rng(0), np.repeat([0, 1, 2, 3], [600, 600, 12, 12])
+    images = random.integers(0, 60, (len(labels), 12, 12), np.uint8)
+    patches = np.s_[:3], np.s_[9:], np.s_[4:8, :4], np.s_[4:8, 8:]
+    for label, patch in enumerate(patches):
+        images[labels == label, *np.index_exp[patch]] = 255
+    recipe = replace(RECIPES["default"], metric="balanced-accuracy")
+    job = ProbeJob("convbn(8,pool=2) convbn(8,pool=2)", recipe, 40, augmentations=("flip(1)",))
+    trainer = Trainer(data.from_arrays(images, labels), detect())
+    for outcome in map(trainer.run, (job, replace(job, thorough=True))):
+        assert (outcome.status, outcome.tolerated) == ("ok", ())

@@ -113,3 +113,29 @@ def test_a_lead_on_the_first_rung_alone_does_not_win(search):
         return Outcome("out_of_time", train_s=1) if is_later else folding_scores(0.9, 0.9)(job)
 
     assert family_of_finalist(search(1, second_rung_too_slow, **BRIEF)) == "convbn"
+
+
+def test_a_rival_is_not_lost_because_the_second_rung_ends_late(search):
+    def slow_later(job):
+        outcome = folding_scores(0.5, 0.98)(job)
+        is_later = isinstance(job, CandidateJob) and job.start_from
+        if is_later and job.deadline_s < 80:
+            return Outcome("out_of_time", train_s=1)
+        return replace(outcome, train_s=80) if is_later else outcome
+
+    assert family_of_finalist(search(1, slow_later, **BRIEF)) == "fold"
+
+
+def test_the_children_of_a_quick_family_get_the_steps_of_their_parent(search):
+    trials = search(8, folding_scores(0.5, 0.98), **BRIEF).history.first_rung()
+    children = [trial for trial in trials if "fold(height)" in trial.architecture and not trial.is_starting]
+    assert max(child.steps for child in children) > 2 * trials[0].steps
+
+
+def test_the_time_that_a_quick_finalist_leaves_goes_to_further_seeds(search):
+    def quick_finals(job):
+        return modelled(job, 1e11) if job.purpose == "final" else folding_scores(0.3, 0.3)(job)
+
+    history = search(1, quick_finals, **BRIEF).history
+    finals = [final for final in history.succeeded("final") if final.role == "finalist"]
+    assert len({final.seed for final in finals}) == len(finals) > 2 and history.elapsed_s < 420

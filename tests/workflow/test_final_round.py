@@ -44,7 +44,8 @@ CpuNodes = partial(SimulatedPool, workers_a_node=6)
 )
 def test_idle_cores_of_the_same_host_go_to_the_finalists(search, workers, given, crews):
     finals = trained(search(pool=CpuNodes(workers, modelled), time="10m", **given))
-    assert sorted(sorted([each.rank, *each.lenders]) for each in finals) == crews
+    first_round = (final for final in finals if final.started_s == finals[0].started_s)
+    assert sorted(sorted([each.rank, *each.lenders]) for each in first_round) == crews
 
 
 @pytest.mark.parametrize(("rate", "group"), [(1e8, 1), (1e10, 4)])
@@ -75,7 +76,7 @@ def test_workers_that_share_a_core_each_get_a_network_to_train_fully(search):
 
 def test_a_training_that_keeps_crashing_with_helpers_goes_on_alone(search):
     run = search(pool=CpuNodes(2, lambda job: Outcome("crashed") if job.lent else modelled(job)), time="10m")
-    (final,) = run.history.finished("final").values()
+    final = run.history.finished("final")[0]
     assert (final.status, final.attempt) == ("ok", 3)
 
 
@@ -221,7 +222,7 @@ def test_a_finalist_that_reports_a_little_late_can_still_win(search):
         outcome = scoring(0.5, 500, 900)(job)
         return replace(outcome, validate_s=30.0, fitness=0.99) if is_final(job, 1) else outcome
 
-    history = search(2, pretend, time="3h", trials=4, epochs=10**7).history
+    history = search(2, pretend, time="3h", trials=4, epochs=10**6).history
     assert history.winner == 1 and history.elapsed_s < 3 * 3600
 
 

@@ -30,9 +30,8 @@ def test_the_best_go_on_from_their_weights_and_the_others_end_early(search):
     for each in longer:
         before = trials[each.continues]
         assert (before.architecture, before.rung + 1) == (each.architecture, each.rung)
-        assert (
-            each.status != "ok" or each.is_starting or before.steps < each.steps <= first * 3**each.rung + 1
-        )
+        may_be_quicker = each.is_starting or "fold(" in each.architecture or "shared(" in each.architecture
+        assert each.status != "ok" or may_be_quicker or before.steps < each.steps <= first * 3**each.rung + 1
     fitnesses = sorted(each.fitness for each in run.history.first_rung())
     chosen = [trials[each.continues].fitness for each in longer if each.rung == 1]
     assert sum(chosen) / len(chosen) > fitnesses[len(fitnesses) * 2 // 3]
