@@ -200,10 +200,8 @@ class Race:
         # An image that is the only one of its class in the sample could not have been got right.
         sizes, share = np.bincount(data.labels[data.train]), min(best.steps / len(data.train), 1)
         alone = np.average((1 - share) ** (sizes - 1).clip(min=0), weights=sizes)
-        guessing = 1 / self._problem.task.classes
-        needed = guessing + self._rules.suitable * (1 - guessing) * max(
-            1 - alone, self._rules.least_not_alone
-        )
+        guessing, possible = 1 / self._problem.task.classes, max(1 - alone, self._rules.least_not_alone)
+        needed = guessing + self._rules.suitable * (1 - guessing) * possible
         return last >= needed and not has_odds(best.accuracy or 0, last, self._rules.wide_lead)
 
     def _suits(self) -> bool:
@@ -263,9 +261,8 @@ class Race:
         image_s = planner.image_s(planner.named(space.name), size)
         self._frozen.complete(space, features, image_s, until_s and until_s - self._rules.heads_s / 2)
         heads = self._frozen.heads({space: features}, RANKED).get(space, ())
-        if head := next(
-            (own for own in heads if self._problem.limits.is_fast_enough(parse(own.architecture))), None
-        ):
+        fast = (own for own in heads if self._problem.limits.is_fast_enough(parse(own.architecture)))
+        if head := next(fast, None):
             self._frozen.finalise(space, features, head.architecture)
 
     def _try_tunings(self, raced: Raced, seconds: float) -> None:

@@ -15,7 +15,7 @@ from hpcnas.planning.inputs import Allocation, Measurements, Problem
 from hpcnas.planning.plan import Plan
 from hpcnas.planning.planner import make_plan
 from hpcnas.planning.policy import Policy
-from hpcnas.planning.regularisation import final_augmentation, needs_judging, with_learning_choices
+from hpcnas.planning.regularisation import final_augmentation, needs_judging, shifts, with_learning_choices
 from hpcnas.spaces import SPACES, Limits
 from hpcnas.training.recipes import RECIPES
 
@@ -172,6 +172,14 @@ def test_regularisation_grows_with_the_danger_of_overfitting(images, epochs, lar
     choices = learning(epochs, Measurements(None, error, tolerated), images=images).choices
     first = {name: values[0] for name, values in choices.items()}
     assert first == parse(expected + " lr(0.01) flip(0)").learning.chosen()
+
+
+def test_a_signal_is_shifted_along_its_length():
+    assert shifts(Task((1, 256, 1), 3), POLICY) == [8, 16, 32]
+
+
+def test_nothing_is_erased_from_images_that_only_a_flip_leaves_their_labels():
+    assert "cutout" not in learning(70, Measurements(None, 0.2, frozenset({"flip(1)"})), images=4000).choices
 
 
 @pytest.mark.parametrize(("epochs", "rates"), [(15, [0.01, 0.005, 0.02]), (40, [0.01, 0.005])])

@@ -96,6 +96,13 @@ def test_a_head_on_fourier_features_can_win(search, trainer, tiny, tmp_path):
     assert_saved_whole(run, trainer, tmp_path)
 
 
+@pytest.mark.parametrize("given", [{"pareto": True}, {"max_latency": "20ms"}, {"max_params": 100_000}])
+def test_a_frozen_backbone_can_win_where_cost_matters(search, trainer, tiny, given):
+    history = search(2, Cluster(trainer, 0.4), time=600, pretrained=[tiny["dinov2"]], **given).history
+    winner = history.finished("final")[history.winner]
+    assert winner.pretrained and winner.params <= given.get("max_params", winner.params)
+
+
 def test_more_time_refits_a_head_that_had_only_a_part_of_the_images(search, trainer, tiny, monkeypatch):
     monkeypatch.setattr("hpcnas.workflow.race.RacePolicy", lambda: RacePolicy(screened_without_clock=30))
     monkeypatch.setattr("hpcnas.pretrained.backbones.Pretrained.sizes", lambda *_: [(8, 8)])

@@ -22,6 +22,16 @@ def tolerating(*harmless):
     )
 
 
+def test_a_vertical_flip_is_judged_again_by_a_network_that_has_trained_on(search):
+    def sure_after_training_on(job):
+        tried = getattr(job, "augmentations", ())
+        is_sure = getattr(job, "thorough", False) and job.steps
+        return replace(modelled(job), **{"tolerated" if is_sure else "undecided": tried})
+
+    (finalist, *_) = search(1, sure_after_training_on, trials=1, epochs=500).history.finalists
+    assert "vflip(0.5)" in finalist.architecture
+
+
 def test_a_larger_budget_buys_larger_networks_and_more_search(search, tmp_path):
     runs = [
         search(2, lambda job: modelled(job, 1e7), batch=8, time=time, out=str(tmp_path / time))
