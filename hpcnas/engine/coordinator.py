@@ -40,7 +40,7 @@ _RETRIES = 2
 _OBJECTS_A_COLLECTION = 100_000
 _MAY_PASS = ("crashed", "error", "hung")  # failures that need not be the network's fault
 _CLOCK_EVERY_S = 30.0  # a kill hides at most this much spent time from the next job
-_CHECKPOINTED_S = 120.0  # a full training that has run this long has saved some of its work
+_CHECKPOINTED_S = 60.0  # a full training that has run this long has saved some of its work
 
 
 class _Running(NamedTuple):

@@ -12,7 +12,7 @@ from hpcnas.runs.history import History
 from hpcnas.training.job import FullJob
 
 _LATE_S = 2.0
-_MARGIN = 0.005  # of the time; several trainings aim to end this much sooner, so that a late one is not lost
+_MARGIN = 0.005  # of their time; several trainings aim to end so much sooner, so that a late one is not lost
 
 
 class FullTrainings(FixedJobs):
@@ -41,12 +41,14 @@ class FullTrainings(FixedJobs):
         if ends_s:
             final_round = replace(final_round, needed=sum(entry.needed for entry in left))
             trials = len(history.finished("search"))
-            training_s = ends_s - coordinator.now() - final_round.overhead_s(trials)
+            left_s = ends_s - coordinator.now()
+            margin_s = _MARGIN * left_s if len(left) > 1 else 0
+            training_s = left_s - margin_s - final_round.overhead_s(trials)
             self.turn_s = _turn_s(training_s, final_round.rounds, history)
             closing_at = ends_s - final_round.closing_s(trials)
             self._job = replace(
                 job,
-                deadline_s=closing_at - _MARGIN * ends_s * (len(left) > 1),
+                deadline_s=closing_at - margin_s,
                 max_train_s=max(self.turn_s, 1) if final_round.rounds > 1 else None,
             )
             latest = closing_at + _LATE_S

@@ -23,7 +23,8 @@ def groups(workers: Iterable[Ready], size: int) -> list[list[Ready]]:
     for pool in pools(workers):
         while pool:
             taken = min(size, len(pool))
-            taken = 1 << taken.bit_length() - 1 if pool[0].gpu else taken  # GPUs need equal slices of a batch
+            if pool[0].gpu:  # GPUs need equal slices of a batch
+                taken = 2 ** (taken.bit_length() - 1)
             found.append(pool[:taken])
             pool = pool[taken:]
     return sorted(found, key=len, reverse=True)

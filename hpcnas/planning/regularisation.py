@@ -9,6 +9,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from hpcnas.architecture import Architecture, Task
+from hpcnas.architecture.geometry import MAX_WINDOW
 from hpcnas.planning.inputs import Measurements, Problem
 from hpcnas.planning.plan import Plan
 from hpcnas.planning.policy import Policy
@@ -20,7 +21,7 @@ FLIP, VFLIP = "flip(1)", "vflip(1)"
 def shifts(task: Task, policy: Policy) -> list[int]:
     """Returns a slight, a moderate and a strong shift, in pixels."""
     side = min((side for side in task.shape[:2] if side > 1), default=1)  # a signal has only one
-    return [round(side / part) for part in policy.shift_parts]
+    return [min(round(side / part), MAX_WINDOW) for part in policy.shift_parts]
 
 
 def first_tried(task: Task, policy: Policy) -> tuple[str, ...]:

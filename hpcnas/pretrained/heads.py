@@ -69,7 +69,7 @@ def draw_fourier(examples: Examples, units: int, seed: int) -> FourierWeights:
     rotations = np.linalg.qr(
         random.normal(size=(math.ceil(units / 2 / COMPONENTS), COMPONENTS, COMPONENTS))
     ).Q
-    frequencies = math.sqrt(2 * _GAMMA * COMPONENTS) * np.hstack(rotations).repeat(2, axis=1)[:, :units]
+    frequencies = math.sqrt(2 * _GAMMA * COMPONENTS) * np.hstack([*rotations]).repeat(2, axis=1)[:, :units]
     phases = np.resize([0, np.pi / 2], units) - mean @ projection @ frequencies
     return FourierWeights(
         *(np.ascontiguousarray(own, np.float32) for own in (projection, frequencies, phases))

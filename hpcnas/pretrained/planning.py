@@ -145,7 +145,13 @@ class Planner:
     def frozen_s(self, own: Screened, size: Shape, most_images: int | None = None) -> float:
         """Estimates the time for a frozen network, whose head is fitted to at most so many images."""
         images = min(self.train, most_images or self.policy.most_frozen) + self.held_out
-        return self.policy.slack * images * self.image_s(own, size) / self.devices + self.policy.heads_s
+        return self.policy.slack * images * self.image_s(own, size) / self.devices + self.heads_s
+
+    @property
+    def heads_s(self) -> float:
+        """Estimates the time to rank and fit the heads. That on Fourier features grows with the images."""
+        has_fourier = self.train < self.policy.many_images
+        return self.policy.heads_s * max(has_fourier * self.train / MOST_VALIDATED, 1)
 
     def trial_s(self, tuned: list[Network], seconds: float) -> float:
         """Returns the time for a trial of each way to fine-tune, or 0 if that would be too short."""

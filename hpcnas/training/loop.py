@@ -100,11 +100,8 @@ class Trainer:
 
     def batch_for(self, job: Job, architecture: Architecture) -> int:
         """Returns the recipe's batch, or a smaller one if memory is short."""
-        given, backend, own_bytes = (
-            (architecture, self.task, job.recipe.batch),
-            self.backend,
-            job.memory_share * self.memory_bytes,
-        )
+        given = architecture, self.task, job.recipe.batch
+        backend, own_bytes = self.backend, job.memory_share * self.memory_bytes
         if backend.memory_bytes:
             batch = gpu_memory.fitting_batch(*given, backend, self.data.images.nbytes, job.memory_share)
         elif any(isinstance(layer, Backbone) for layer in architecture.layers):

@@ -71,7 +71,7 @@ class Scorer:
         """
         data = self.data
         wanted = min(max(_LEAST_JUDGED, thorough * _JUDGED_A_CLASS * len(data.class_names)), MOST_VAL)
-        draw = data.sample if self.recipe.metric == "accuracy" else self._sample_evenly
+        draw = self._sample_evenly if augmentations and self.recipe.metric != "accuracy" else data.sample
         sample = held_out = draw(data.val, wanted)
         further = max(
             wanted - len(held_out), self._lacking(held_out) * _JUDGED_A_CLASS * len(data.class_names)

@@ -48,7 +48,8 @@ def train_finalists(
             entries = chooser.choose(max(trainings, plan.finalists))
             entries = [replace(entry, needed=True) for entry in entries] if plan.finalists else entries
         elif ends_s and scratch.networks_needed == 1 and not job.recipe.epochs:
-            left_s = ends_s - coordinator.now() - final_round.overhead_s()
+            with_them = replace(final_round, needed=len(history.finalists) + final_round.parallel)
+            left_s = ends_s - coordinator.now() - with_them.overhead_s(len(history.finished("search")))
             entries = _further_seeds(history, left_s, final_round.parallel, policy)
         else:
             return []

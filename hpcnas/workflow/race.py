@@ -53,18 +53,19 @@ class Race:
         spaces = [BackboneSpace(backbone, within) for backbone in backbones]
         for name in (space.name for space in spaces if not space.sizes):
             self._say(f"{name} is left out, since no part of it keeps within the limits.")
-        self._spaces = {space.name: space for space in spaces if space.sizes}
+        self._spaces = {space.name: space for space in spaces}
         self._frozen = FrozenNetworks(opened, spaces, settings.seed, self._rules)
         self._screened: list[Screened] = []
         self._starts: dict[Network, str] = {}
 
     def screen(self) -> None:
         """Scores each backbone's frozen features on a sample of the images, and measures its speed."""
-        if self._screened or not self._spaces:
+        spaces = [space for space in self._spaces.values() if space.sizes]
+        if self._screened or not spaces:
             return
         time_s, data = self._settings.time, self._opened.data
-        networks = {space: screening_network(space) for space in self._spaces.values()}
-        self._say(f"Trying {', '.join(self._spaces)} on a sample of the images")
+        networks = {space: screening_network(space) for space in spaces}
+        self._say(f"Trying {', '.join(space.name for space in spaces)} on a sample of the images")
         self._frozen.sample(networks, time_s and self._rules.screening_share * time_s)
         heads = self._frozen.heads({space: str(own) for space, own in networks.items()}, SCREENED)
         for space, (head, *_) in heads.items():
@@ -79,7 +80,7 @@ class Race:
             *self._history.finished("features").values(),
             *self._history.finished("pretrained").values(),
         ]
-        for name in self._spaces.keys() - {space.name for space in heads}:
+        for name in (space.name for space in spaces if space not in heads):
             reasons = [
                 f"{own.status}: {own.message}" for own in trials if own.pretrained == name and own.message
             ]
@@ -154,7 +155,9 @@ class Race:
         """Fits the heads with which fine-tuning begins. No weight depends on the resolution."""
         for name, text in raced.tuned:
             space = self._spaces[name]
-            features = dict(raced.frozen).get(name) or str(screening_network(space))
+            features = dict(raced.frozen).get(name)
+            if not features or self._frozen.is_saved(space, features):  # they were then not computed again
+                features = str(screening_network(space))
             start = network(parts_of(features)[0], untuned(parts_of(text)[1]))
             self._starts[name, text] = self._frozen.start_for(space, features, str(start))
 
@@ -259,7 +262,7 @@ class Race:
         size, planner = parts_of(features)[0], self._planner()
         self._say(f"Computing the features of {space.name} at {size[0]}x{size[1]}")
         image_s = planner.image_s(planner.named(space.name), size)
-        self._frozen.complete(space, features, image_s, until_s and until_s - self._rules.heads_s / 2)
+        self._frozen.complete(space, features, image_s, until_s and until_s - planner.heads_s / 2)
         heads = self._frozen.heads({space: features}, RANKED).get(space, ())
         fast = (own for own in heads if self._problem.limits.is_fast_enough(parse(own.architecture)))
         if head := next(fast, None):

@@ -176,6 +176,7 @@ def test_regularisation_grows_with_the_danger_of_overfitting(images, epochs, lar
 
 def test_a_signal_is_shifted_along_its_length():
     assert shifts(Task((1, 256, 1), 3), POLICY) == [8, 16, 32]
+    assert all(parse(f"gap shift({size})") for size in shifts(Task((1, 16_000, 1), 3), POLICY))
 
 
 def test_nothing_is_erased_from_images_that_only_a_flip_leaves_their_labels():
