@@ -51,7 +51,7 @@ class FourierWeights(NamedTuple):
     frequencies: np.ndarray
     phases: np.ndarray
 
-    def __call__(self, features: np.ndarray) -> np.ndarray:
+    def apply(self, features: np.ndarray) -> np.ndarray:
         return np.cos(features @ self.projection @ self.frequencies + self.phases)
 
 
@@ -65,10 +65,8 @@ def draw_fourier(examples: Examples, units: int, seed: int) -> FourierWeights:
     x, mean, factors = examples.standardised()
     axes = randomized_svd(x, COMPONENTS, n_iter=2, random_state=seed)[2]
     projection = np.pad(factors[:, None] * axes.T, [(0, 0), (0, COMPONENTS - len(axes))])
-    random = np.random.default_rng(seed)
-    rotations = np.linalg.qr(
-        random.normal(size=(math.ceil(units / 2 / COMPONENTS), COMPONENTS, COMPONENTS))
-    ).Q
+    shape = math.ceil(units / 2 / COMPONENTS), COMPONENTS, COMPONENTS
+    rotations = np.linalg.qr(np.random.default_rng(seed).normal(size=shape)).Q
     frequencies = math.sqrt(2 * _GAMMA * COMPONENTS) * np.hstack([*rotations]).repeat(2, axis=1)[:, :units]
     phases = np.resize([0, np.pi / 2], units) - mean @ projection @ frequencies
     return FourierWeights(

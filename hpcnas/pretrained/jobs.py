@@ -150,7 +150,7 @@ class _HeadInputs:
         self.weights: dict[str, np.ndarray] = {}  # of the Fourier features, by saved name
         if units := parts_of(job.architecture)[1].fourier:
             fourier = draw_fourier(self.examples(sample), units, job.seed)
-            self._transform, self._widths = fourier, [units]
+            self._transform, self._widths = fourier.apply, [units]
             self.weights = {f"1.{FOURIER}.{name}": own for name, own in fourier._asdict().items()}
 
     def features(self, indices: np.ndarray) -> np.ndarray:

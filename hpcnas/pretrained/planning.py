@@ -34,7 +34,7 @@ class RacePolicy:
     most_frozen: int = 50_000  # training images, whose features a head holds in memory
     slice_s: float = 6.0  # a guess: the most that a kill loses, and that a worker waits for the others
     slack: float = 0.95  # measured: higher resolutions take less time a FLOP, and late slices are left out
-    overrun: float = 1.25  # times its planned time that a frozen network may take from fine-tuning; measured
+    overrun: float = 1.25  # times its planned time that a frozen network may take from fine-tuning; a guess
     heads_s: float = 12.0  # measured: to rank the heads on one core, and to fit and save the best
     many_images: int = 10_000  # from here on, fine-tuning gains more than a stronger frozen backbone; a guess
     side_share: float = 0.1  # of the time, for a frozen network that is not expected to win; a guess
@@ -45,7 +45,7 @@ class RacePolicy:
     spare_epochs: float = 3  # times the wanted ones that a quick training may take; a guess
     worthwhile_images: int = 10_000  # that a ResNet must train on, to beat its frozen form; a guess
     trials_share: float = 0.3  # of fine-tuning's time, for comparing ways to fine-tune; a guess
-    trial_steps: int = 1000  # or `least_epochs`; measured: with 200, comparing cost more than it gained
+    trial_steps: int = 1000  # or `least_epochs`; a guess: trials of 200 took 40% of the time, and tied
     losers_share: float = 0.25  # of a final round's trainings, if there are four or more; a guess
     most_seeds: int = 3  # of a fine-tuning, for an ensemble
     leftover_share: float = 0.25  # of the time; if frozen networks leave more, new ones get it; a guess
@@ -108,9 +108,8 @@ class Planner:
             own = self._by_cost()[-1]
             if size := self._frozen_size(own, seconds, on_a_part=True):
                 frozen.append((own.space.name, str(own.space.features(size))))
-        return Split(
-            frozen, min(self.policy.overrun * (seconds - left_s), seconds) if tuned else seconds, tuned
-        )
+        frozen_s = min(self.policy.overrun * (seconds - left_s), seconds) if tuned else seconds
+        return Split(frozen, frozen_s, tuned)
 
     def contenders(self) -> list[Screened]:
         """Lists the backbones that are not clearly behind, the costliest and so the most promising first."""

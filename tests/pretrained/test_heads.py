@@ -43,14 +43,14 @@ def test_copies_do_not_vouch_for_each_other_and_seen_images_are_not_scored():
 
 def test_fourier_features_approximate_a_gaussian_kernel():
     own = examples(40, 300)
-    x, found = own.standardised()[0], heads.draw_fourier(own, 8192, seed=1)(own.features)
+    x, found = own.standardised()[0], heads.draw_fourier(own, 8192, seed=1).apply(own.features)
     np.testing.assert_allclose(found @ found.T / 4096, rbf_kernel(x, gamma=0.7), atol=0.05)
 
 
 def test_fourier_features_separate_what_no_linear_head_can():
     x = np.float32(np.random.default_rng(0).normal(3, size=(300, 2)))
     linear = heads.Examples(x, np.int64((x[:, 0] > 3) ^ (x[:, 1] > 3)), np.ones(300), 2, [2])
-    fourier = linear._replace(features=heads.draw_fourier(linear, 600, seed=0)(x), widths=[600])
+    fourier = linear._replace(features=heads.draw_fourier(linear, 600, seed=0).apply(x), widths=[600])
     found = (heads.cross_validate(own, np.arange(300), np.zeros(300, bool)) for own in (linear, fourier))
     without, with_them = (np.mean(own.logits.argmax(1) == linear.labels) for own in found)
     assert without < 0.7 and with_them > 0.9
