@@ -55,7 +55,7 @@ _TRIM_EVERY = 10  # jobs
 _CURVE_POINTS = 8
 _CURVE_IMAGES = 512  # for each point, which the training has to wait for
 _SCORING_MARGIN = 1.3
-_CPU_OVER_GPU_BYTES = 2  # of a backbone's training, since a CPU's programs are not fused
+_CPU_OVER_GPU_BYTES = 2  # of a backbone's training; measured: 1.1 for ResNet-18 and DINOv2, in all
 _OUT_OF_MEMORY = ("RESOURCE_EXHAUSTED", "Out of memory", "bad_alloc")
 
 Report = Callable[[float], object]
