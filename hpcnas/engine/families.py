@@ -38,16 +38,18 @@ class FamilyComparison:
             return False
         return bool(self.not_begun()) or any(order.architecture in self.networks for order in running)
 
-    def lagging(self) -> Trial | None:
-        """Returns the reference's trial, if another network has begun a higher rung."""
+    def is_half_done(self) -> bool:
+        """Says whether another network has begun its second rung, and the reference has not."""
         reference = self._reference()
-        return reference if reference and reference.rung < self.top_rung else None
+        return bool(self.top_rung and reference and not reference.rung)
 
     def to_promote(self) -> Trial | None:
         """Returns the reference if it lags behind, or else a rival that leads it on the first rung."""
-        if self.top_rung or not self.networks:
-            return self.lagging()
+        if not self.networks:
+            return None
         reference = self._reference()
+        if self.top_rung:
+            return reference if reference and reference.rung < self.top_rung else None
         leader = next((leader for leader, _ in self._halving.leaders()), None)
         if leader and reference and not has_odds(leader.score, reference.score, self._lead):
             return None

@@ -49,13 +49,10 @@ class SearchPhase(Phase):
         self._comparison_deadline_s: float | None = None
         if self._until and budget.time:
             give_up_at = max(self._until + _GRACE * (budget.time - self._until), self._rivals_until)
-            self._comparison_deadline_s = max(
-                give_up_at, policy.comparison_share * budget.time * bool(plan.families)
-            )
-            self._job, self.wait_until = (
-                replace(job, deadline_s=give_up_at),
-                self._comparison_deadline_s + _LATE_S,
-            )
+            comparison_s = policy.comparison_share * budget.time if plan.families else 0
+            self._comparison_deadline_s = max(give_up_at, comparison_s)
+            self._job = replace(job, deadline_s=give_up_at)
+            self.wait_until = self._comparison_deadline_s + _LATE_S
         self._next = history.next_number("search")
         self._left = max(budget.trials - history.candidates(), 0) if budget.trials else None
         self._any_success, self._usual_s = False, 0.0
@@ -90,7 +87,7 @@ class SearchPhase(Phase):
 
     def ask(self, count: int, now: float) -> list[Assignment]:
         is_over = bool(self._until and now + self._usual_s / 2 > self._until)
-        is_late = is_over and now + self._usual_s > self._rivals_until and not self._is_half_compared()
+        is_late = is_over and now + self._usual_s > self._rivals_until and not self._families.is_half_done()
         if is_late or (self._until and self._is_hopeless()):
             return []
         if is_over and now + self._usual_s > self._families_until:
@@ -145,11 +142,6 @@ class SearchPhase(Phase):
         if self._families.is_on_first_rung(self._history.running("search").values()):
             return None
         return self._families.to_promote() or (None if is_over else self._by_merit(now))
-
-    def _is_half_compared(self) -> bool:
-        """Says whether a rival family has had its second rung, and the first network has not."""
-        reference = self._families.lagging()
-        return bool(reference and not reference.rung)
 
     def _by_merit(self, now: float) -> Trial | None:
         """Returns a leader that has earned promotion, or any once no new candidate could catch up."""

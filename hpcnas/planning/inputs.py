@@ -55,7 +55,7 @@ class Problem:
         return self.space_type.takes_choices and not {"flip", "shift"} <= self.choices.keys()
 
     @property
-    def minds_cost(self) -> bool:
+    def prediction_cost_matters(self) -> bool:
         """Whether the user limits or weighs a prediction's cost, which test-time flips would double."""
         return bool(self.limits.flops or self.limits.latency_s or self.pareto)
 

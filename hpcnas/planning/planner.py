@@ -62,9 +62,8 @@ def _sized(
     recipe = problem.recipe
     if problem.needs_speed and found.speed and allocation.left_s:
         needed, plans = trainings_needed(problem, policy), []
-        for gpus in gpu_group_sizes(
-            allocation.devices if allocation.on_gpus else 1, recipe.batch, math.inf, policy
-        ):
+        all_gpus = allocation.devices if allocation.on_gpus else 1
+        for gpus in gpu_group_sizes(all_gpus, recipe.batch, math.inf, policy):
             final_round = FinalRound.on(allocation, needed, recipe.batch, policy, gpus)
             plan = Sizing(problem, allocation, found.speed, final_round, steps).plan()
             if gpus in gpu_group_sizes(allocation.devices, recipe.batch, plan.max_flops or 0, policy):

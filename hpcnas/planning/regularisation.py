@@ -85,7 +85,7 @@ def final_augmentation(
     plan: Plan, problem: Problem, found: Measurements, policy: Policy
 ) -> FinalAugmentation:
     """Plans the finalists' augmentation, from all that has been judged by the end of the search."""
-    flips = problem.space_type.takes_choices and not problem.minds_cost
+    flips = problem.space_type.takes_choices and not problem.prediction_cost_matters
     if not problem.plans_augmentation:
         return FinalAugmentation(flips_at_test_time=flips)
     # Each network of a front would need its own comparison, so there nothing is tried that is not safe.

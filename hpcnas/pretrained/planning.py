@@ -78,7 +78,7 @@ class Planner:
     devices: int
     group_speed: float  # of one full training, in devices
     found: Measurements
-    minds_cost: bool = False  # of a prediction
+    prediction_cost_matters: bool = False
     policy: RacePolicy = RacePolicy()
 
     def plan(self, seconds: float, with_frozen: bool = True) -> Split:
@@ -212,7 +212,7 @@ class Planner:
     @property
     def _views(self) -> int:
         """Counts the views of an image, the flipped one included, that a fine-tuned network averages."""
-        return 2 if FLIP in self.found.tolerated and not self.minds_cost else 1
+        return 2 if FLIP in self.found.tolerated and not self.prediction_cost_matters else 1
 
     def _training_s(self, own: Screened, size: Shape, block: Backbone) -> float:
         return own.flop_s * block.training_flops(self._shape(own, size))

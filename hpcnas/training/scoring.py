@@ -73,14 +73,15 @@ class Scorer:
         wanted = min(max(_LEAST_JUDGED, thorough * _JUDGED_A_CLASS * len(data.class_names)), MOST_VAL)
         draw = self._sample_evenly if augmentations and self.recipe.metric != "accuracy" else data.sample
         sample = held_out = draw(data.val, wanted)
-        further = max(
-            wanted - len(held_out), self._lacking(held_out) * _JUDGED_A_CLASS * len(data.class_names)
-        )
-        if thorough and further:
+        further = wanted - len(held_out)
+        if self._misses_classes(held_out):
+            further = max(further, _JUDGED_A_CLASS * len(data.class_names))
+        if thorough and further > 0:
             sample = np.concatenate([held_out, draw(data.train, further)])
         labels, plain = data.labels[sample], self._logits(weights, held_out)
         judged = {text: judge(labels, plain, self._logits(weights, sample, text)) for text in augmentations}
-        tolerated = [text for text in judged if judged[text] == "tolerated" and not self._lacking(sample)]
+        can_vouch = not self._misses_classes(sample)
+        tolerated = [text for text in judged if judged[text] == "tolerated" and can_vouch]
         undecided = [text for text in judged if judged[text] != "harmful" and text not in tolerated]
         return replace(self._score(held_out, plain), tolerated=tuple(tolerated), undecided=tuple(undecided))
 
@@ -92,7 +93,7 @@ class Scorer:
         place_in_class = np.arange(len(labels)) - labels.searchsorted(labels)
         return np.sort(by_class[np.argsort(place_in_class, kind="stable")[:size]])
 
-    def _lacking(self, sample: np.ndarray) -> bool:
+    def _misses_classes(self, sample: np.ndarray) -> bool:
         """Says whether the metric counts classes alike, and many have too few images here to be judged."""
         counts = np.bincount(self.data.labels[sample], minlength=len(self.data.class_names))
         return self.recipe.metric != "accuracy" and bool(np.mean(counts < 2) > MOST_DOUBTFUL)

@@ -94,17 +94,17 @@ class FrozenNetworks:
             for head in space.heads(own, with_fourier)
             if self._files(space, own)
         ]
-        self.carry_out((job for space, job in jobs if not self._done(space, job, rung)), rung)
+        self.carry_out((job for space, job in jobs if not self._trials_of(space, job, rung)), rung)
         found = defaultdict(list)
         for space, job in jobs:
-            for trial in self._done(space, job, rung):
+            for trial in self._trials_of(space, job, rung):
                 found[space].append(trial)
         return {space: sorted(own, key=lambda head: head.loss or 0) for space, own in found.items()}
 
     def finalise(self, space: BackboneSpace, features: str, text: str) -> None:
         """Makes a frozen network one of the run's full trainings."""
         job = self._head_job(FinalHeadJob, space, features, text, save_to=_OWN_FILE)
-        if not any(map(self._run.has_weights_of, self._done(space, job))):
+        if not any(map(self._run.has_weights_of, self._trials_of(space, job))):
             self.carry_out([job], 0)
 
     def is_saved(self, space: BackboneSpace, features: str) -> bool:
@@ -150,7 +150,7 @@ class FrozenNetworks:
         if assignments:
             self._coordinator.carry_out(_Slices(assignments, {}))
 
-    def _done(self, space: BackboneSpace, job: HeadJob, rung: int | None = None) -> list[Trial]:
+    def _trials_of(self, space: BackboneSpace, job: HeadJob, rung: int | None = None) -> list[Trial]:
         """Returns the trials that did this job. An earlier budget's may have had fewer images."""
         trials = self.trials(job.purpose, space, [job.architecture], rung)
         return [trial for trial in trials if trial.steps >= len(job.images)]

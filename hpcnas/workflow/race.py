@@ -113,7 +113,7 @@ class Race:
             return
         if not self._history.raced:
             self._plan(ends_s)
-        raced = self._raced()
+        raced = self._usable_plan()
         assert raced
         for name, features in raced.frozen if not self._history.finalists else ():
             self._finish_frozen(self._spaces[name], features, raced.frozen_until_s)
@@ -179,7 +179,7 @@ class Race:
     def _batch(self) -> int:
         return min(self._settings.batch or self._rules.batch, self._problem.recipe.batch)
 
-    def _raced(self) -> Raced | None:
+    def _usable_plan(self) -> Raced | None:
         """Returns the journal's plan, without the backbones that this job has had to leave out."""
         raced, names = self._history.raced, {own.space.name for own in self._screened}
         return raced and replace(
@@ -228,8 +228,8 @@ class Race:
         data, found = self._opened.data, judgements(self._history, self._problem, self._policy)
         speed = self._final_round().group_size ** self._policy.group_gain
         sizes = len(data.train), len(data.val) + len(data.test)
-        devices, minds_cost = self._coordinator.devices, self._problem.minds_cost
-        return Planner(self._screened, *sizes, devices, speed, found, minds_cost, self._rules)
+        devices, prediction_cost_matters = self._coordinator.devices, self._problem.prediction_cost_matters
+        return Planner(self._screened, *sizes, devices, speed, found, prediction_cost_matters, self._rules)
 
     def _plan(self, ends_s: float | None) -> None:
         now, final_round, leads = self._coordinator.now(), self._final_round(), self._leads()
@@ -289,7 +289,7 @@ class Race:
         failed = {
             (final.pretrained, final.architecture) for final in finals if final and final.status != "ok"
         }
-        raced = self._raced()
+        raced = self._usable_plan()
         planned = [own for own in (raced.tuned if raced else ()) if own not in failed]
         trials = best_first(trial for own in planned for trial in self._trials_of(own))
         ranked = [(trial.pretrained, trial.architecture) for trial in trials if trial.status == "ok"]

@@ -51,7 +51,7 @@ def test_no_backbone_is_planned_whose_held_out_images_alone_would_overrun_the_ti
 def test_fine_tuned_networks_average_flipped_views_unless_their_cost_matters():
     flipping = replace(planner(32, 45_000, 15_000, (0.65, 0.7)), found=Measurements(tolerated={"flip(1)"}))
     assert "tta(2)" in flipping.plan(540).tuned[0][1]
-    assert "tta" not in replace(flipping, minds_cost=True).plan(540).tuned[0][1]
+    assert "tta" not in replace(flipping, prediction_cost_matters=True).plan(540).tuned[0][1]
 
 
 def test_many_small_images_get_a_fine_tuned_resnet():
