@@ -18,17 +18,20 @@ class EqualSeconds:
     smallest would otherwise always lead.
     """
 
-    def __init__(self, networks: list[str], space: Space, policy: Policy) -> None:
-        """`networks` are the first starting network and its rivals. With none, no job is changed."""
-        self._networks, self._space, self._policy, self._step_s = networks, space, policy, 0.0
+    def __init__(self, networks: list[str], step_s: float, space: Space, policy: Policy) -> None:
+        """`networks` are the first starting network and its rivals. With none, no job is changed.
+
+        `step_s` is the planner's estimate, which serves until the first network has been timed.
+        """
+        self._networks, self._space, self._policy, self._step_s = networks, space, policy, step_s
 
     def note(self, trial: Trial) -> None:
         if trial.status == "ok" and trial.architecture in self._networks[:1]:
             self._step_s = trial.usual_step_s
 
     def applied_to(self, job: CandidateJob) -> CandidateJob:
-        """Returns the job with the seconds that the first network would take for it, once they are known."""
-        if not self._step_s or job.architecture == self._networks[0]:
+        """Returns the job with the seconds that the first network would take for it."""
+        if not (self._networks and self._step_s) or job.architecture == self._networks[0]:
             return job
         if not (
             job.architecture in self._networks or self._space.is_of_other_family(parse(job.architecture))

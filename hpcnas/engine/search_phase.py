@@ -56,9 +56,10 @@ class SearchPhase(Phase):
         self._next = history.next_number("search")
         self._left = max(budget.trials - history.candidates(), 0) if budget.trials else None
         self._any_success, self._usual_s = False, 0.0
-        by_seconds = self._until and plan.rungs > 1 and step_times_compare(coordinator.workers.values())
+        by_seconds = self._until and step_times_compare(coordinator.workers.values())
+        compared = self._starting[: plan.families or 1] if plan.rungs > 1 else []
         self._equal_seconds = EqualSeconds(
-            self._starting[: plan.families or 1] if by_seconds else [], strategy.space, policy
+            compared if by_seconds else [], plan.step_s, strategy.space, policy
         )
         self._earlier_failures = len(finished)  # their cause may have been mended since
         self._interrupted = sorted(history.running("search").values(), key=lambda order: order.trial)
@@ -70,9 +71,7 @@ class SearchPhase(Phase):
             if strategy.seeks_front
             else SuccessiveHalving(*schedule)
         )
-        self._families = FamilyComparison(
-            self._starting[: plan.families], strategy, self._halving, policy.rival_lead
-        )
+        self._families = FamilyComparison(compared, strategy, self._halving, policy.rival_lead)
         self._families.top_rung = max((order.rung for order in history.begun("search")), default=0)
         promoted = {order.continues for order in history.begun("search")}
         for trial in finished:

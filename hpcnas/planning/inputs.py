@@ -23,6 +23,7 @@ class Problem:
     pareto: bool = False
     has_named_baseline: bool = False
     has_backbones: bool = False
+    has_few_val_images: bool = False
     can_cross_validate: bool = False  # whether the planner may choose that, for want of validation images
     shrink_factor: float = 1  # that brings the images to the area of 96x96, if they are larger
 

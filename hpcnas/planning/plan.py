@@ -18,4 +18,5 @@ class Plan:
     families_until_s: float | None = None
     folds: int | None = None  # in which candidates are cross-validated, if the planner chose that
     finalists: int = 0  # that are trained even if they must take turns, since there is time to spare
+    step_s: float = 0.0  # that the first starting network is expected to take
     most_gpus: int = 1  # that share a finalist's training

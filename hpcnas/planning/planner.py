@@ -8,7 +8,7 @@ from hpcnas.planning.inputs import Allocation, Measurements, Problem
 from hpcnas.planning.plan import Plan
 from hpcnas.planning.policy import Policy
 from hpcnas.planning.regularisation import with_learning_choices
-from hpcnas.planning.sizing import Sizing
+from hpcnas.planning.sizing import Sizing, is_brief
 from hpcnas.spaces.default import usual_flops
 
 
@@ -37,12 +37,10 @@ def make_plan(
 def margin_for_replacing_first(plan: Plan, problem: Problem, policy: Policy) -> float:
     """Returns the ratio of odds by which a candidate must lead the first starting network, to replace it.
 
-    It is 0 unless the search's trainings are so brief that a small lead says nothing about a full training.
+    It is 0 unless the search is brief.
     """
-    longest = plan.search_steps * policy.halving_factor ** (plan.rungs - 1)
-    final_steps = problem.recipe.steps(plan.expected_epochs or plan.final_epochs, problem.images)
-    is_brief = longest < max(policy.brief_share * final_steps, policy.brief_steps)
-    return policy.brief_lead if is_brief and problem.space_type.sizable and not problem.pareto else 0
+    is_needed = problem.space_type.sizable and not problem.pareto and is_brief(plan, problem, policy)
+    return policy.brief_lead if is_needed else 0
 
 
 def _with_resolutions(plan: Plan, problem: Problem, policy: Policy, earlier: Plan | None) -> Plan:

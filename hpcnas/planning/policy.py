@@ -41,6 +41,7 @@ class Policy:
     search_share_growth: float = 1 / 4  # the power with which groups beyond the first count; a guess
     least_search_share: float = 0.06  # tuned
     most_search_share: float = 0.5  # a guess
+    brief_search_share: float = 0.15  # at most, if it could not rank close relatives; a guess
     unsized_search_share: float = 0.4  # where the networks cannot be sized, as in the papers' spaces; a guess
     finalist_slack: float = 1.2  # measured: finalists are up to this much slower than the probe suggests
 
@@ -73,6 +74,7 @@ class Policy:
     rival_lead: float = 1.08  # in odds; tuned: a family that ends far ahead had only 1.12 after 29 steps
     brief_share: float = 0.1  # of the final training's steps; a shorter one favours what learns soonest
     brief_steps: int = 300  # measured: fewer do not rank close relatives, however short the final training
+    ample_steps: int = 4000  # no training this long is brief, however long the final one; a guess
     # After such a training, a network needs this many times the first one's odds of being right.
     brief_lead: float = 1.25  # tuned: at 120 steps, families that end worse had up to 1.05, and others 1.4 up
 

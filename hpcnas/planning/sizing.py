@@ -10,6 +10,13 @@ from hpcnas.planning.policy import Policy
 from hpcnas.spaces.default import least_flops, usual_flops
 
 
+def is_brief(plan: Plan, problem: Problem, policy: Policy) -> bool:
+    """Says whether the search's trainings are so short that a small lead says nothing about a full one."""
+    longest = plan.search_steps * policy.halving_factor ** (plan.rungs - 1)
+    final_steps = problem.recipe.steps(plan.expected_epochs or plan.final_epochs, problem.images)
+    return longest < min(max(policy.brief_share * final_steps, policy.brief_steps), policy.ample_steps)
+
+
 class Sizing:
     def __init__(
         self,
@@ -29,9 +36,21 @@ class Sizing:
         self._families = 1 + len(problem.space().other_families()) if self._halves else 1
 
     def plan(self) -> Plan:
-        """Plans the largest networks that can be both searched among and trained fully."""
-        problem, policy, recipe, left_s = self._problem, self._policy, self._recipe, self._allocation.left_s
+        """Plans the largest networks that can be both searched among and trained fully.
+
+        A search that could not tell close relatives apart only looks for other families, and ends sooner.
+        """
+        problem, policy = self._problem, self._policy
         limit = min(self._largest_flops(), problem.limits.flops or math.inf)
+        plan = self._plan(limit, policy.most_search_share)
+        is_noisy = problem.has_few_val_images and not plan.folds
+        if self._halves and not problem.pareto and (is_noisy or is_brief(plan, problem, policy)):
+            return self._plan(limit, policy.brief_search_share)
+        return plan
+
+    def _plan(self, limit: float, most_share: float) -> Plan:
+        """Plans for this limit on FLOPs. The search exceeds `most_share` only for what it must do."""
+        problem, policy, recipe, left_s = self._problem, self._policy, self._recipe, self._allocation.left_s
         most_epochs = recipe.epochs or max(
             policy.spare_epochs * self._epochs_for(limit), recipe.full_epochs(problem.images)
         )
@@ -39,7 +58,7 @@ class Sizing:
         finalists = 0
         if problem.space_type.sizable:
             max_flops, flops = limit, self._starting_flops(limit)
-            search_s = min(self._search_s(flops), policy.most_search_share * left_s)
+            search_s = min(self._search_s(flops, most_share), policy.most_search_share * left_s)
             # Time that one round of finalists could not use goes to further rounds, and then to the search.
             epoch_s = self._epoch_s(limit if recipe.epochs else flops)
             round_s = policy.finalist_slack * most_epochs * epoch_s + self._final_round.overhead_s()
@@ -53,7 +72,7 @@ class Sizing:
         if self._can_cross_validate(steps_a_device, full_steps):
             return replace(plan, folds=policy.folds)
         steps, rungs = self._rungs(steps_a_device, epochs)
-        plan = replace(plan, search_steps=self._steps or steps, rungs=rungs)
+        plan = replace(plan, search_steps=self._steps or steps, rungs=rungs, step_s=self._speed.step_s(flops))
         if not self._families_s(flops):
             return plan
         if rungs == 1:  # a family that leads needs a second rung on which to prove it
@@ -104,7 +123,8 @@ class Sizing:
         fitting = (
             flops
             for flops in limits
-            if self._search_s(flops) + self._epochs_for(flops) * self._epoch_s(flops)
+            if self._search_s(flops, policy.most_search_share)
+            + self._epochs_for(flops) * self._epoch_s(flops)
             <= self._allocation.left_s
         )
         return max(fitting, default=limits[0])
@@ -128,7 +148,7 @@ class Sizing:
             self._recipe.steps(1, self._problem.images) * self._speed.step_s(flops) / self._final_round.speed
         )
 
-    def _search_s(self, flops: float) -> float:
+    def _search_s(self, flops: float, most_share: float) -> float:
         """Returns the search's time, which is short while a longer final training would still gain much."""
         policy, allocation, left_s = self._policy, self._allocation, self._allocation.left_s
         # Further devices make each second of search more useful, but a finalist still misses that second.
@@ -136,7 +156,7 @@ class Sizing:
         devices = group * (allocation.devices / group) ** policy.search_share_growth
         epochs_in_all = left_s * devices / self._epoch_s(self._usual) / self._final_round.speed
         share = math.sqrt(epochs_in_all / policy.epochs_for_all_search)
-        share = min(max(share, policy.least_search_share), policy.most_search_share)
+        share = min(max(share, policy.least_search_share), most_share)
         steps = (self._steps or policy.least_steps) * self._recipe.folds
         candidate_s = steps * self._speed.step_s(flops) / policy.training_share
         # --trials may be only a generous upper limit, which must not shrink the networks to nothing.

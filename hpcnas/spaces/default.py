@@ -2,10 +2,11 @@
 augmentation. The blocks themselves say how they mutate and where they may stand."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache
+from itertools import product
 from random import Random
 
 from hpcnas.architecture import Architecture, Learning, Task
@@ -15,7 +16,7 @@ from hpcnas.architecture.genes import nearest
 from hpcnas.errors import InputError
 from hpcnas.spaces.choices import Choices
 from hpcnas.spaces.families import AnyDesign, all_families, starting_families
-from hpcnas.spaces.rewrites import REWRITES, Layers
+from hpcnas.spaces.rewrites import INTO_FAMILIES, REWRITES, Layers, Rewrite, family_of
 from hpcnas.spaces.space import Limits, Prefix, Space
 from hpcnas.spaces.stages import STARTING_DESIGNS, ResNetDesign, random_design, resizings, uses_strides
 
@@ -23,13 +24,14 @@ _MOST_FLAT_FEATURES = 4608
 _LEARNING_MUTATIONS = 0.25  # of all mutations
 _REWRITES = 0.25  # of the other mutations
 _RESCALINGS = 4  # in fitting a rewritten network to its parent's FLOPs
+_MOST_WIDENING = 2  # likewise: wider layers on small maps cost the optimiser more than their FLOPs show
 _SAMPLES_WITH_USER_BLOCK = 0.5  # of all samples, if the user has blocks
 _SAMPLES_OF_RESNETS = 0.4  # of the samples of plain stages
 _SAMPLES_OF_OTHER_FAMILIES = 0.25  # of all samples
 _FAMILY_SIZE = 0.6  # of the limit on FLOPs: measured, their FLOPs take longer than those of plain stages
 _ROOM_TO_WIDEN = 5  # the usual limit is at least this many times the narrowest network
 _FILLED = 0.6  # under a limit on parameters, a starting network with less of the largest's FLOPs comes later
-_FORMS_TRIED = 16  # of a user's block, in looking for one that fits a starting network
+_FORMS_TRIED = 16  # of a user's block or of a rewrite, in looking for one that fits a starting network
 
 
 def usual_flops(task: Task) -> float:
@@ -87,6 +89,15 @@ class DefaultSpace(Space):
     def is_of_other_family(self, architecture: Architecture) -> bool:
         return any(isinstance(layer, Fold | Shared) for layer in architecture.layers)
 
+    def mutants_of_new_families(self, networks: Sequence[Architecture], random: Random) -> list[Architecture]:
+        known, found = {None, *(family_of(network.layers) for network in networks)}, []
+        for parent, rewrite in product(networks[:1], INTO_FAMILIES):
+            mutants = (self.canonical(self._rewrite(parent, rewrite, random)) for _ in range(_FORMS_TRIED))
+            mutant = next(filter(self.admits, mutants), None)
+            if mutant and family_of(mutant.layers) not in known:
+                found.append(mutant)
+        return found
+
     def widest(self, design: AnyDesign, share: float = 1) -> Architecture | None:
         """Returns the widest admitted form of the design, within this share of the FLOPs if any is."""
         forms = [*filter(self.admits, self._widenings(design))]
@@ -127,7 +138,7 @@ class DefaultSpace(Space):
             learning = redraw(architecture.learning, self._learning, random)
             return architecture.child(enumerate(architecture.layers), learning)
         if architecture.layers and random.random() < _REWRITES:
-            return self._rewrite(architecture, random)
+            return self._rewrite(architecture, random.choice([*REWRITES, None]), random)
         return super().mutate(architecture, random)
 
     def random_layer(self, in_head: bool, random: Random) -> Block:
@@ -180,11 +191,11 @@ class DefaultSpace(Space):
                 found.append(form)
         return [Architecture(form.layers, form.learning) for form in found]
 
-    def _rewrite(self, architecture: Architecture, random: Random) -> Architecture:
-        """Changes the resolution or applies one of REWRITES, and keeps the cost."""
+    def _rewrite(self, architecture: Architecture, rewrite: Rewrite | None, random: Random) -> Architecture:
+        """Applies the rewrite, or with none changes the resolution, and keeps the cost."""
         layers: Layers = list(enumerate(architecture.layers))
         cut = isinstance(architecture.layers[0], Resize)
-        if rewrite := random.choice([*REWRITES, None]):
+        if rewrite:
             layers[cut:] = rewrite(layers[cut:], random)
         else:
             layers[:cut] = [(None, resize) for resize in random.choice(self._resizings)]
@@ -199,7 +210,7 @@ class DefaultSpace(Space):
                 scaled = [(at, self._canonical_layer(block.widened(factor))) for at, block in layers]
                 flops = self._cost(Architecture(tuple(block for _, block in scaled))).flops
                 best = scaled if flops <= self.max_flops else best
-                factor *= math.sqrt(wanted / flops)
+                factor = min(factor * math.sqrt(wanted / flops), _MOST_WIDENING)
         return best
 
     def _networks_with(self, kind: type[Block]) -> Iterator[Architecture]:

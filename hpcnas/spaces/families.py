@@ -46,7 +46,7 @@ class LineDesign(NamedTuple):
     """Reads the image as a sequence along one side, with kernels that span the other side."""
 
     along: Side
-    depth: int = 1  # convolutions in each stage
+    depth: int = 2  # convolutions at least; those that no stage needs refine the last map
     regions: int = 3  # of the sequence, each of which gives its maximum
 
     def suits(self, shape: Shape) -> bool:
@@ -58,12 +58,10 @@ class LineDesign(NamedTuple):
         while length > _LAST_LINE:
             length, stages = -(-length // 2), stages + 1
         layers: list[Block] = [Fold(SIDES[1 - axis])] if shape[1 - axis] > 1 else []
-        if stages * self.depth > 1:  # a lone kernel has few inputs, which keeps it cheap
-            last_width = min(last_width, _WIDEST)
         for later in reversed(range(stages)):
-            width = max(round(last_width / _GROWTH**later), 1)
-            layers += [Conv1d(width, along=self.along)] * (self.depth - 1)
+            width = max(round(min(last_width, _WIDEST) / _GROWTH**later), 1)
             layers += [Conv1d(width, along=self.along, pool=2)]
+        layers += [Conv1d(width, k=3, along=self.along)] * (self.depth - stages)
         regions = RegionMax(self.regions, 1) if self.along == "height" else RegionMax(1, self.regions)
         return [*layers, regions, Dropout(0.2)]
 
@@ -80,6 +78,6 @@ def starting_families(shape: Shape) -> list[AnyDesign]:
 def all_families(shape: Shape, body: Design) -> list[AnyDesign]:
     """Lists the forms of every family that suits the images. The shared ones read each part with `body`."""
     shared = (SharedDesign(over, body, merge) for over in get_args(Parts) for merge in get_args(Merge))
-    lines = (LineDesign(side, depth, regions) for side in SIDES for depth in (1, 2) for regions in (1, 3))
+    lines = (LineDesign(side, depth, regions) for side in SIDES for depth in (2, 4) for regions in (1, 3))
     designs: list[SharedDesign | LineDesign] = [*shared, *lines]
     return [design for design in designs if design.suits(shape)]

@@ -126,6 +126,10 @@ class Space:
         """Lists the starting networks that differ in kind from the first. They come right after it."""
         return []
 
+    def mutants_of_new_families(self, networks: Sequence[Architecture], random: Random) -> list[Architecture]:
+        """Lists a mutant of the first of these networks for each family that none of them belongs to."""
+        return []
+
     def is_of_other_family(self, architecture: Architecture) -> bool:
         """Tells whether a network differs in kind from the first starting network."""
         return False

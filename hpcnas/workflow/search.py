@@ -63,6 +63,7 @@ def pose_problem(settings: Settings, data: Dataset) -> tuple[Problem, Architectu
         pareto=settings.pareto,
         has_named_baseline=bool(settings.named_baseline),
         has_backbones=bool(settings.pretrained),
+        has_few_val_images=len(data.val) < POLICY.few_val_images,
         can_cross_validate=space_type.sizable and _can_cross_validate(settings, data, recipe),
         shrink_factor=_shrink_factor(settings, data) if space_type.takes_choices else 1,
     )

@@ -8,6 +8,7 @@ import pytest
 from hpcnas.architecture import Task, blocks, parse
 from hpcnas.spaces import SPACES, Choices, Limits
 from hpcnas.spaces.default import DefaultSpace, usual_flops
+from hpcnas.spaces.rewrites import family_of
 from hpcnas.spaces.stages import Design
 
 CIFAR = Task((32, 32, 3), 10)
@@ -77,7 +78,27 @@ def test_one_mutation_leads_from_a_plain_network_to_other_families_of_about_its_
     ratios = defaultdict(list)
     for mutant in mutants:
         ratios[mutant.layers[0].word].append(space.cost(mutant).flops / space.cost(parent).flops)
-    assert all(0.5 < median(ratios[word]) < 1.5 for word in ("shared", "fold", "resize"))
+    assert all(0.5 < median(ratios[word]) < 1.5 for word in ("shared", "resize"))
+    assert 0.1 < median(ratios["fold"]) < 1  # its FLOPs understate its optimiser's work
+
+
+def test_each_family_that_no_network_belongs_to_gets_one_mutant():
+    space = DefaultSpace(CIFAR)
+    starting = space.starting_networks()
+
+    def families(networks):
+        mutants = space.mutants_of_new_families(networks, Random(0))
+        assert all(space.admits(mutant) for mutant in mutants)
+        return [family_of(mutant.layers) for mutant in mutants]
+
+    assert families(starting[:1]) == ["height", "width", "channels", "rows", "columns", "quarters"]
+    assert families(starting) == ["rows", "columns"]
+
+
+@pytest.mark.parametrize("shape", [(27, 18, 1), (9, 9, 1), (96, 96, 3)])
+def test_a_sequence_is_read_by_two_convolutions_at_least(shape):
+    lines = [str(network) for network in DefaultSpace(Task(shape, 5)).other_families()]
+    assert min(line.count("conv1d") for line in lines if "fold" in line) >= 2
 
 
 def test_networks_start_at_the_first_chosen_resolution():

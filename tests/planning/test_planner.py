@@ -109,6 +109,19 @@ def test_few_images_are_cross_validated_if_there_is_time_to_spare():
         )
 
 
+@pytest.mark.parametrize(
+    ("problem", "share"),
+    [
+        (COLOUR, 0.15),
+        (replace(COLOUR, images=2500, has_few_val_images=True), 0.15),
+        (replace(COLOUR, images=2500), 0.5),
+    ],
+)
+def test_a_search_that_could_not_rank_close_relatives_leaves_the_time_to_the_final_round(problem, share):
+    plan = plan_for(40 * MINUTE, (2,), CORE, problem)
+    assert plan.search_until_s / (40 * MINUTE) == pytest.approx(share)
+
+
 def test_without_a_time_no_speed_matters():
     plans = [plan_for(None, (2,), speed, trials=50) for speed in (CORE, H100, None)]
     assert plans[0] == plans[1] == plans[2]

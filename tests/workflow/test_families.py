@@ -8,6 +8,7 @@ import pytest
 from hpcnas.architecture import parse
 from hpcnas.errors import Stopped
 from hpcnas.runs.summary import summarise
+from hpcnas.spaces.default import DefaultSpace
 from hpcnas.training.job import CandidateJob, Outcome, ProbeJob
 from tests.launching import rows
 from tests.simulating import modelled
@@ -101,6 +102,29 @@ def test_rivals_get_the_seconds_of_the_first_network_and_the_finalist_trains_on(
     assert final.start_from and final.steps_before >= first.steps
 
 
+def test_rivals_that_begin_beside_the_first_network_get_its_seconds_too(search):
+    first, *others = sorted(
+        search(8, folding_scores(0.3, 0.3), **BRIEF).history.first_rung(), key=lambda trial: trial.trial
+    )
+    assert max(rival.steps for rival in others[:7] if rival.is_starting) > 2 * first.steps
+
+
+class OneStart(DefaultSpace):
+    def starting_networks(self):
+        return super().starting_networks()[:1]
+
+    def other_families(self):
+        return []
+
+
+@pytest.mark.parametrize("workers", [1, 2])
+def test_mutations_find_a_better_family_from_a_single_starting_network(search, workers):
+    given = {"time": "5m", "batch": 8, "max_flops": 1e6, "trials": 12, "space": f"{__name__}:OneStart"}
+    run = search(workers, folding_scores(0.5, 0.98), **given)
+    finalist = run.history.finished("search")[run.history.finalists[0].search_trial]
+    assert family_of_finalist(run) == "fold" and finalist.parent is not None and finalist.rung
+
+
 def test_spare_devices_train_further_seeds_before_a_family_that_only_began_well(search):
     entries = search(5, folding_scores(0.7, 0.82), **BRIEF, baseline="none").history.finalists
     assert [entry.seed for entry in entries[:3]] == [0, 1, 2]
@@ -129,7 +153,9 @@ def test_a_rival_is_not_lost_because_the_second_rung_ends_late(search):
 def test_the_children_of_a_quick_family_get_the_steps_of_their_parent(search):
     trials = search(8, folding_scores(0.5, 0.98), **BRIEF).history.first_rung()
     children = [trial for trial in trials if "fold(height)" in trial.architecture and not trial.is_starting]
-    assert max(child.steps for child in children) > 2 * trials[0].steps
+    assert max(child.steps for child in children) > 2 * min(
+        trial.steps for trial in trials if not trial.trial
+    )
 
 
 def test_the_time_that_a_quick_finalist_leaves_goes_to_further_seeds(search):

@@ -34,7 +34,9 @@ def test_a_vertical_flip_is_judged_again_by_a_network_that_has_trained_on(search
 
 def test_a_larger_budget_buys_larger_networks_and_more_search(search, tmp_path):
     runs = [
-        search(2, lambda job: modelled(job, 1e7), batch=8, time=time, out=str(tmp_path / time))
+        search(
+            2, lambda job: modelled(job, 1e7), batch=8, strategy="random", time=time, out=str(tmp_path / time)
+        )
         for time in ("20m", "40h")
     ]
     small, large = (run.history.plan for run in runs)

@@ -76,7 +76,7 @@ class Guided(Strategy):
         self._features = lru_cache(4096)(lambda each: np.array(space.features(each), float))
         self.window = Window(window, self._params)
         self._starting = space.starting_networks()
-        self._queue = deque(self._starting)
+        self._queue = deque([*self._starting, *space.mutants_of_new_families(self._starting, random)])
         self._started: deque[Architecture] = deque(maxlen=_MOST_RUNNING)  # `pending` has no repeatable order
         self._results = 0
         self._best: Architecture | None = None
