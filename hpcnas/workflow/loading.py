@@ -10,6 +10,7 @@ from hpcnas.cluster.devices import own_cores
 from hpcnas.config.settings import Settings, TrainingSettings
 from hpcnas.data import DataOptions, Dataset, training_record
 from hpcnas.data.files import is_image, walk
+from hpcnas.data.formats import table
 from hpcnas.data.options import BACKBONE_PIXELS, DEFAULT_PIXELS
 from hpcnas.errors import InputError
 from hpcnas.pretrained import backbones
@@ -117,8 +118,10 @@ def check_out_is_not_data(out: Path, source: str) -> None:
     path = Path(source).expanduser().resolve()
     if not path.exists() or not out.is_dir() or read_info(out):
         return
-    out, is_table = out.resolve(), path.suffix.lower() in (".csv", ".tsv")
-    is_inside = out.is_relative_to(path.parent if is_table else path) and any(map(is_image, walk(out)))
+    out = out.resolve()
+    is_inside = out.is_relative_to(path.parent if table.matches(path) else path) and any(
+        map(is_image, walk(out))
+    )
     if is_inside or path in (out, *(out / name for name in FOLDERS)):
         raise InputError(
             f"--out {out} holds the data, which results must not mix with: choose another folder"

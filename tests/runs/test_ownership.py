@@ -118,12 +118,13 @@ def write_photos(data):
     return data
 
 
-def test_a_run_cannot_share_a_folder_with_a_table_and_its_images(search, tmp_path):
+@pytest.mark.parametrize("name", ["labels.csv", "labels.txt"])
+def test_a_run_cannot_share_a_folder_with_a_table_and_its_images(search, tmp_path, name):
     data = write_photos(tmp_path / "photos")
     lines = [f"{file.relative_to(data)},{file.parent.name}" for file in data.rglob("*.png")]
-    (data / "labels.csv").write_text("\n".join(["file,label", *lines]))
+    (data / name).write_text("\n".join(["file,label", *lines]))
     with pytest.raises(InputError, match="holds the data"):
-        search(data=str(data / "labels.csv"), out=str(data), trials=1)
+        search(data=str(data / name), out=str(data), trials=1)
 
 
 def test_the_data_cannot_be_a_folder_that_the_run_writes_to(search, tmp_path):
