@@ -18,12 +18,13 @@ class EqualSeconds:
     smallest would otherwise always lead.
     """
 
-    def __init__(self, networks: list[str], step_s: float, space: Space, policy: Policy) -> None:
+    def __init__(self, networks: list[str], estimate_s: float, space: Space, policy: Policy) -> None:
         """`networks` are the first starting network and its rivals. With none, no job is changed.
 
-        `step_s` is the planner's estimate, which serves until the first network has been timed.
+        `estimate_s` is the planner's, for the rivals that start before the first network has been timed.
         """
-        self._networks, self._space, self._policy, self._step_s = networks, space, policy, step_s
+        self._networks, self._space, self._policy = networks, space, policy
+        self._step_s, self._estimate_s = 0.0, estimate_s / policy.most_overestimate
 
     def note(self, trial: Trial) -> None:
         if trial.status == "ok" and trial.architecture in self._networks[:1]:
@@ -31,14 +32,18 @@ class EqualSeconds:
 
     def applied_to(self, job: CandidateJob) -> CandidateJob:
         """Returns the job with the seconds that the first network would take for it."""
-        if not (self._networks and self._step_s) or job.architecture == self._networks[0]:
+        if not self._networks or job.architecture == self._networks[0]:
             return job
-        if not (
-            job.architecture in self._networks or self._space.is_of_other_family(parse(job.architecture))
-        ):
-            return replace(job, most_step_s=self._step_s * self._policy.equal_seconds_slack)
-        most, least = self._policy.most_rival_steps, self._policy.least_steps
-        return replace(job, steps=round(job.steps * most), most_step_s=self._step_s / most, least_steps=least)
+        if job.architecture in self._networks or self._space.is_of_other_family(parse(job.architecture)):
+            return self._as_rival(job)
+        return replace(job, most_step_s=self._step_s * self._policy.equal_seconds_slack or None)
+
+    def _as_rival(self, job: CandidateJob) -> CandidateJob:
+        """Allows more steps if they are quick. A mere estimate takes none away."""
+        if not (step_s := self._step_s or self._estimate_s):
+            return job
+        most, least = self._policy.most_rival_steps, self._policy.least_steps if self._step_s else job.steps
+        return replace(job, steps=round(job.steps * most), most_step_s=step_s / most, least_steps=least)
 
 
 def step_times_compare(workers: Iterable[Ready]) -> bool:

@@ -55,7 +55,7 @@ class SearchPhase(Phase):
             self.wait_until = self._comparison_deadline_s + _LATE_S
         self._next = history.next_number("search")
         self._left = max(budget.trials - history.candidates(), 0) if budget.trials else None
-        self._any_success, self._usual_s = False, 0.0
+        self._any_success, self._usual_s, self._proposed = False, 0.0, 0
         by_seconds = self._until and step_times_compare(coordinator.workers.values())
         compared = self._starting[: plan.families or 1] if plan.rungs > 1 else []
         self._equal_seconds = EqualSeconds(
@@ -89,7 +89,8 @@ class SearchPhase(Phase):
         is_late = is_over and now + self._usual_s > self._rivals_until and not self._families.is_half_done()
         if is_late or (self._until and self._is_hopeless()):
             return []
-        if is_over and now + self._usual_s > self._families_until:
+        has_had_its_turn = self._proposed >= len(self._families.networks)  # a user's strategy may skip them
+        if has_had_its_turn or (is_over and now + self._usual_s > self._families_until):
             self._families.begin_no_more()
         again, self._interrupted = self._interrupted[:count], self._interrupted[count:]
         jobs = [
@@ -106,7 +107,7 @@ class SearchPhase(Phase):
         room = min(count - len(jobs), count if self._left is None else self._left)
         room = min(room, self._families.not_begun()) if is_over else room
         fresh = self._strategy.ask(room) if room > 0 else []
-        self._left = self._left and self._left - len(fresh)
+        self._left, self._proposed = self._left and self._left - len(fresh), self._proposed + len(fresh)
         for network in fresh:
             parent = self._numbers.get(str(self._strategy.parent_of(network)))
             jobs.append(self._assign(self._next, str(network), 0, None, parent))

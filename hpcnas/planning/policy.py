@@ -71,10 +71,11 @@ class Policy:
     second_rung_share: float = 0.42  # of the time, by which a rival must have begun that rung; a guess
     comparison_share: float = 0.6  # of the time, by which it and the first network must have ended; a guess
     most_rival_steps: float = 2.5  # times the first network's, in equal seconds; measured on the quickest
+    most_overestimate: float = 1.5  # of the first network's step by the probe; measured: 0.8 to 1.7
     rival_lead: float = 1.08  # in odds; tuned: a family that ends far ahead had only 1.12 after 29 steps
     brief_share: float = 0.1  # of the final training's steps; a shorter one favours what learns soonest
     brief_steps: int = 300  # measured: fewer do not rank close relatives, however short the final training
-    ample_steps: int = 4000  # no training this long is brief, however long the final one; a guess
+    ample_steps: int = 2000  # no training this long is brief, however long the final one; a guess
     # After such a training, a network needs this many times the first one's odds of being right.
     brief_lead: float = 1.25  # tuned: at 120 steps, families that end worse had up to 1.05, and others 1.4 up
 

@@ -44,7 +44,8 @@ class Sizing:
         limit = min(self._largest_flops(), problem.limits.flops or math.inf)
         plan = self._plan(limit, policy.most_search_share)
         is_noisy = problem.has_few_val_images and not plan.folds
-        if self._halves and not problem.pareto and (is_noisy or is_brief(plan, problem, policy)):
+        seeks_one_new_network = self._halves and not (problem.pareto or problem.has_backbones)
+        if seeks_one_new_network and (is_noisy or is_brief(plan, problem, policy)):
             return self._plan(limit, policy.brief_search_share)
         return plan
 

@@ -2,11 +2,10 @@
 augmentation. The blocks themselves say how they mutate and where they may stand."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache
-from itertools import product
 from random import Random
 
 from hpcnas.architecture import Architecture, Learning, Task
@@ -89,12 +88,14 @@ class DefaultSpace(Space):
     def is_of_other_family(self, architecture: Architecture) -> bool:
         return any(isinstance(layer, Fold | Shared) for layer in architecture.layers)
 
-    def mutants_of_new_families(self, networks: Sequence[Architecture], random: Random) -> list[Architecture]:
-        known, found = {None, *(family_of(network.layers) for network in networks)}, []
-        for parent, rewrite in product(networks[:1], INTO_FAMILIES):
+    def mutants_of_new_families(
+        self, parent: Architecture, known: Iterable[Architecture], random: Random
+    ) -> list[Architecture]:
+        families, found = {None, *(family_of(network.layers) for network in known)}, []
+        for rewrite in INTO_FAMILIES:
             mutants = (self.canonical(self._rewrite(parent, rewrite, random)) for _ in range(_FORMS_TRIED))
             mutant = next(filter(self.admits, mutants), None)
-            if mutant and family_of(mutant.layers) not in known:
+            if mutant and family_of(mutant.layers) not in families:
                 found.append(mutant)
         return found
 

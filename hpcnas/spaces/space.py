@@ -1,7 +1,7 @@
 """What every space shares: size limits, the two-part genome, crossover and the three mutations."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cached_property, lru_cache
 from random import Random
 from typing import Literal, NamedTuple, Protocol
@@ -126,8 +126,10 @@ class Space:
         """Lists the starting networks that differ in kind from the first. They come right after it."""
         return []
 
-    def mutants_of_new_families(self, networks: Sequence[Architecture], random: Random) -> list[Architecture]:
-        """Lists a mutant of the first of these networks for each family that none of them belongs to."""
+    def mutants_of_new_families(
+        self, parent: Architecture, known: Iterable[Architecture], random: Random
+    ) -> list[Architecture]:
+        """Lists one mutant of the parent for each family that none of the known networks belongs to."""
         return []
 
     def is_of_other_family(self, architecture: Architecture) -> bool:

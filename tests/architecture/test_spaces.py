@@ -87,7 +87,7 @@ def test_each_family_that_no_network_belongs_to_gets_one_mutant():
     starting = space.starting_networks()
 
     def families(networks):
-        mutants = space.mutants_of_new_families(networks, Random(0))
+        mutants = space.mutants_of_new_families(starting[0], networks, Random(0))
         assert all(space.admits(mutant) for mutant in mutants)
         return [family_of(mutant.layers) for mutant in mutants]
 

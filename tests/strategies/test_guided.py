@@ -42,7 +42,12 @@ def test_starts_with_the_sound_networks_that_it_has_not_seen():
     strategy = make("guided", "default")
     first, second, *others = strategy.space.starting_networks()
     strategy.tell([Evaluation(second, 0.5)])
-    assert strategy.ask(len(others) + 1) == [first, *others]
+    asked = strategy.ask(len(others) + 3)
+    mutants, families = (
+        [each for each in asked if strategy.parent_of(each)],
+        len(strategy.space.other_families()),
+    )
+    assert asked == [first, *others[: families - 1], *mutants, *others[families - 1 :]] and len(mutants) == 2
 
 
 def test_spare_workers_get_relatives_of_the_sound_networks():

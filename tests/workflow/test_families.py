@@ -9,6 +9,7 @@ from hpcnas.architecture import parse
 from hpcnas.errors import Stopped
 from hpcnas.runs.summary import summarise
 from hpcnas.spaces.default import DefaultSpace
+from hpcnas.strategies.random_search import RandomSearch
 from hpcnas.training.job import CandidateJob, Outcome, ProbeJob
 from tests.launching import rows
 from tests.simulating import modelled
@@ -123,6 +124,21 @@ def test_mutations_find_a_better_family_from_a_single_starting_network(search, w
     run = search(workers, folding_scores(0.5, 0.98), **given)
     finalist = run.history.finished("search")[run.history.finalists[0].search_trial]
     assert family_of_finalist(run) == "fold" and finalist.parent is not None and finalist.rung
+
+
+class Halving(RandomSearch):
+    stops_early = True
+
+
+def test_candidates_climb_under_a_strategy_that_never_proposes_the_starting_networks(search):
+    history = search(8, **BRIEF, batch=8, max_flops=1e6, trials=24, strategy=f"{__name__}:Halving").history
+    assert history.plan.families and any(trial.rung for trial in history.succeeded("search"))
+
+
+def test_a_continued_search_tries_no_family_a_second_time(search):
+    for trials in 8, 12:
+        history = search(1, trials=trials).history
+    assert sum("over=rows" in trial.architecture for trial in history.first_rung()) == 1
 
 
 def test_spare_devices_train_further_seeds_before_a_family_that_only_began_well(search):

@@ -50,7 +50,7 @@ def test_one_worker_one_seed_and_trials_give_the_same_search(search, tmp_path):
     assert searched("a", 1, 1e10) == searched("slower", 1, 1e9) != searched("b", 2, 1e10)
 
 
-@pytest.mark.parametrize("budget", [{"trials": 12}, {"time": "30m"}])
+@pytest.mark.parametrize("budget", [{"trials": 12}, {"time": "30m", "max_flops": 2e6}])
 def test_a_run_stopped_at_any_moment_continues_to_its_end(search, tmp_path, budget):
     out, reported = tmp_path / "run", []
     for attempt in range(200):

@@ -63,18 +63,20 @@ def test_a_continued_run_keeps_its_rungs(search, tmp_path):
 
 
 def test_an_extension_trains_on_although_the_weights_were_pruned(search):
+    jobs = {}
+
     def pretend(job):
-        assert not getattr(job, "start_from", None) or Path(getattr(job, "start_from", None)).exists()
+        assert not getattr(job, "start_from", None) or Path(job.start_from).exists()
+        if job.purpose == "search":
+            jobs[int(Path(job.save_to).stem.rpartition("-")[2])] = job
         return modelled(job)
 
     search(2, pretend, **LONG | {"time": "20m"})
     history = search(2, pretend, **LONG).history
+    promoted = [(trial, jobs[trial.trial]) for trial in history.succeeded("search") if trial.rung]
+    afresh = {job.steps / 3**trial.rung for trial, job in promoted if not job.start_from}
     first = history.plan.search_steps
-    trials = history.succeeded("search")
-    unpaced = [
-        each for each in trials if each.architecture == trials[0].architecture or each.steps % first == 0
-    ]
-    assert {each.steps / 3**each.rung for each in unpaced if not each.is_starting} == {first}
+    assert afresh and afresh <= {first, 2.5 * first}  # another family may take more, if it is quick
 
 
 def test_a_count_of_trials_or_a_given_length_leaves_one_rung(search, tmp_path):

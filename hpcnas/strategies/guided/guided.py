@@ -76,12 +76,20 @@ class Guided(Strategy):
         self._features = lru_cache(4096)(lambda each: np.array(space.features(each), float))
         self.window = Window(window, self._params)
         self._starting = space.starting_networks()
-        self._queue = deque([*self._starting, *space.mutants_of_new_families(self._starting, random)])
         self._started: deque[Architecture] = deque(maxlen=_MOST_RUNNING)  # `pending` has no repeatable order
         self._results = 0
         self._best: Architecture | None = None
         self._best_since = 0
         self._restarting = False
+
+    @cached_property
+    def _queue(self) -> deque[Architecture]:
+        """The next proposals: at first a network of every family, then the other starting networks."""
+        if not (starting := self._starting):
+            return deque()
+        mutants = self.space.mutants_of_new_families(starting[0], [*starting, *self.seen], self.random)
+        families = 1 + len(self.space.other_families())
+        return deque([*starting[:families], *mutants, *starting[families:]])
 
     def propose(self) -> Architecture:
         while self._queue and self._queue[0] in self.seen:
