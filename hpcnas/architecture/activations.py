@@ -13,7 +13,7 @@ ActivationName = Literal["relu", "leaky_relu", "tanh", "sigmoid", "hard_sigmoid"
 
 class Activation(NamedTuple):
     function: Callable[[Any, Array], Array]  # takes the module jax.nn, and the input
-    onnx: Callable[[Graph, str], str]  # adds its nodes
+    onnx: Callable[[Graph, str], str]  # adds its nodes to an ONNX graph
     rises: bool  # whether it never falls, so that max pooling may go before it
 
 
@@ -55,5 +55,5 @@ def onnx_activation(graph: Graph, x: str, shape: Shape, name: str) -> str:
 
 
 def activation_features(name: str) -> dict[str, float]:
-    """Names any activation but the usual one."""
+    """Returns a one-hot feature for the activation, or none for the default, ReLU."""
     return {} if name == "relu" else {name: 1}

@@ -22,7 +22,7 @@ WORD = r"[a-z_][a-z0-9_]*"
 
 
 class Footprint(NamedTuple):
-    """Tells a surrogate of one window that a block slides over its map."""
+    """Describes one convolution or pooling window of a block, for the surrogate's features."""
 
     size: int
     stride: int
@@ -129,7 +129,7 @@ class Block:
 
     @property
     def is_identity(self) -> bool:
-        """Whether these genes make the block do nothing, so that the default space leaves it out."""
+        """Says whether these genes make the block do nothing, so that the default space leaves it out."""
         return False
 
     def absorb(self, following: Block) -> Block | None:
@@ -157,7 +157,7 @@ class Block:
         return found
 
     def footprints(self, shape: Shape) -> list[Footprint]:
-        """Lists the windows that it applies in turn, which tell a surrogate depth and receptive field."""
+        """Lists its convolution and pooling windows in order. They give the depth and receptive field."""
         return []
 
     def walk(self) -> Iterator[Block]:

@@ -27,7 +27,7 @@ class Gene(NamedTuple):
 
     @property
     def words(self) -> dict[str, Any]:
-        """The values of a Literal or a bool, by their text. A number has none."""
+        """Returns the values of a Literal or a bool, by their text. A number has none."""
         return {
             str(value).lower(): value for value in get_args(self.kind) or (False, True) * (self.kind is bool)
         }

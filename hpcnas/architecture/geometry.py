@@ -27,14 +27,14 @@ class Window(NamedTuple):
 
     @property
     def outputs(self) -> int:
-        """The number of places that the window takes."""
+        """Returns the length of the output, which is the number of positions that the window takes."""
         if self.pad == "same":
             return -(-self.length // self.stride)
         return (self.length - self.size) // self.stride + 1
 
     @property
     def padding(self) -> tuple[int, int]:
-        """The pixels that are added before and after the side."""
+        """Returns the pixels of padding before and after the side."""
         total = max((self.outputs - 1) * self.stride + self.size - self.length, 0)
         return total // 2, total - total // 2
 

@@ -22,7 +22,7 @@ LEARNING_GENES = {
 
 @dataclass(frozen=True)
 class Learning:
-    """Settings that travel with the layers and override the recipe's. None leaves the recipe's."""
+    """Holds an architecture's own training settings, which override the recipe's. None keeps the recipe's."""
 
     lr: float | None = None  # learning rate
     wd: float | None = None  # weight decay

@@ -14,7 +14,10 @@ _LEAST_GPU_GIB = 4  # CUDA's libraries and four compilations at once need more o
 
 
 def check_node(locks: tuple[Path, ...], placement: Placement) -> Checked:
-    """`locks` are those that rank 0 holds, one in each folder that all nodes must share."""
+    """Checks this node's shared folders, memory and GPU installation.
+
+    `locks` are the lock files that rank 0 holds, one in each folder that all nodes must share.
+    """
     faults, warnings = [*filter(None, map(_fault_of_folder, locks))], []
     gib = host_memory_bytes() / placement.workers_on_node / 2**30
     if gib < (least := _LEAST_GPU_GIB if placement.gpu else _LEAST_CPU_GIB):

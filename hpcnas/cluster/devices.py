@@ -26,10 +26,10 @@ class Placement:
     host: str
     cores: tuple[int, ...]
     gpu: str | None = None  # an entry of CUDA_VISIBLE_DEVICES
-    gpu_name: str = ""  # that no other GPU of the node has
+    gpu_name: str = ""  # unique among the node's GPUs
     sharers: int = 1  # workers on that GPU or, without one, on the node
     workers_on_node: int = 1
-    gpus_on_node: tuple[str, ...] = ()  # the UUIDs of those that any of its workers can see
+    gpus_on_node: tuple[str, ...] = ()  # the UUIDs of the GPUs that any worker of the node can see
     lends_gpu: bool = False  # whether the node's workers each have a GPU, and can see each other's
 
     @property

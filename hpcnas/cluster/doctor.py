@@ -1,4 +1,4 @@
-"""Checks a launch before an allocation is spent on it: who runs where, and whether each can train."""
+"""Checks a launch before an allocation is spent on it: where each rank runs, and whether it can train."""
 
 import os
 import secrets

@@ -24,7 +24,10 @@ def _launcher_size() -> int:
 
 
 def _is_in_slurms_terminal() -> bool:
-    """A step that is started from such a shell inherits the variable, but not the terminal."""
+    """Says whether this process runs in the terminal of `srun --pty`.
+
+    A job step that is started from that shell inherits SLURM_PTY_PORT, but not the terminal.
+    """
     if "SLURM_PTY_PORT" not in os.environ:
         return False
     try:

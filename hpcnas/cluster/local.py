@@ -1,4 +1,4 @@
-"""Workers as processes of this machine, for running without a launcher."""
+"""Runs workers as local processes, when there is no MPI launcher."""
 
 import time
 from multiprocessing.connection import wait

@@ -1,4 +1,4 @@
-"""Workers as MPI ranks. Importing this starts MPI.
+"""Runs workers as MPI ranks. Importing this module starts MPI.
 
 Every message is an `isend`, met by `improbe` and a short sleep: a blocking receive would spin on a core,
 and `irecv` cuts long messages off.
@@ -27,7 +27,7 @@ _BUSY_NAP_S = 0.1
 
 
 class _Post:
-    """Sends and collects messages. Every rank makes one together, for each run."""
+    """Sends and collects messages. Creating one is a collective call, which all ranks make once a run."""
 
     def __init__(self) -> None:
         self._ranks = WORLD.Dup()  # a communicator of its own, so that a user's script keeps its messages
@@ -39,7 +39,7 @@ class _Post:
     def collect(self) -> list[tuple[int, Any]]:
         self._unfinished = [request for request in self._unfinished if not request.Test()]
         arrived, status = [], MPI.Status()
-        # The first probe may only move a message into sight, so it takes two to find the queue empty.
+        # One probe may miss a message that has just arrived, so it takes two to find the queue empty.
         while message := self._ranks.improbe(status=status) or self._ranks.improbe(status=status):
             arrived.append((status.source, message.recv()))
         return arrived

@@ -12,7 +12,7 @@ from pathlib import Path
 _NO_DEVICES_FOUND = 6  # nvidia-smi's exit status
 _HUNG_S = 60  # a faulty driver can keep nvidia-smi from ever answering
 _PLUGINS = {"cuda": "jax_cuda13_plugin", "cuda12": "jax_cuda12_plugin"}  # by extra; JAX prefers the first
-_CUDA_13_CAPABILITY = 7.5  # it has dropped the V100 and all that is older
+_CUDA_13_CAPABILITY = 7.5  # CUDA 13 has dropped the V100 and all older cards
 _CUDA_13_DRIVER = 580
 _CUDA_12_DRIVER = 525
 _CUDA_LIBRARIES = ("libcudart.so*", "libcublas.so*", "libcudnn.so*")

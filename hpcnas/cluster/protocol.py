@@ -29,7 +29,7 @@ class Setup:
     hang_s: float = 600.0  # a job that makes no progress for this long has hung
     trainer: str | None = None  # module:function that stands in for real training
     blocks: tuple[str, ...] = ()  # the modules of the user's own blocks
-    search_path: tuple[str, ...] = ()  # rank 0's, on which it found them
+    search_path: tuple[str, ...] = ()  # rank 0's import path, on which it found those modules
     locks_to_check: tuple[Path, ...] = ()  # with any, the worker first reports that it has Checked its node
 
 
@@ -86,14 +86,14 @@ class Retired:
 
 @dataclass(frozen=True)
 class Signalled:
-    """The worker's rank was told to stop, so the whole job should."""
+    """Tells rank 0 that the worker's rank got a stop signal, so the whole job should stop."""
 
 
 Report = Checked | Ready | Finished | Alive | Retired | Signalled
 
 
 class Pool(Protocol):
-    description: str  # of what its workers are
+    description: str  # says what its workers are, for messages
 
     def start(self, setup: Setup) -> list[int]:
         """Starts the workers, and returns their ranks. Each then reports that it is Ready or Retired."""

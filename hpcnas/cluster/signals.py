@@ -1,4 +1,4 @@
-"""SIGUSR1, SIGTERM and Ctrl-C all mean: stop tidily. Slurm repeats them, so a second one adds nothing."""
+"""Turns SIGUSR1, SIGTERM and Ctrl-C into a clean stop. Slurm repeats signals, so only the first counts."""
 
 import signal
 from collections.abc import Iterator
@@ -13,7 +13,7 @@ _deferring = False
 
 
 def listen() -> None:
-    """From now on such a signal raises Stopped: at once, or within `deferred` at the next `check`."""
+    """Makes the stop signals raise Stopped: at once or, within `deferred`, at the next `check`."""
     for number in STOP_SIGNALS:
         signal.signal(number, _handle)
 
@@ -30,7 +30,7 @@ def received() -> bool:
 
 @contextmanager
 def deferred(deferring: bool = True) -> Iterator[None]:
-    """Within it, a signal raises only at the next `check`. With False, it raises at once again."""
+    """Holds a stop signal back until the next `check`. With False, a signal raises at once again."""
     global _deferring
     before, _deferring = _deferring, deferring
     try:

@@ -1,4 +1,4 @@
-"""A cluster with a virtual clock, on which hours of search take seconds. For tests and benchmarks."""
+"""Simulates a cluster for tests and benchmarks. On its virtual clock, hours of search take seconds."""
 
 import heapq
 import itertools

@@ -1,4 +1,4 @@
-"""What Slurm says about the job that this process belongs to, and what its script is told in return."""
+"""Reads the Slurm job's name and time limit, and passes an exit status back to the job script."""
 
 import os
 import shutil
@@ -33,7 +33,7 @@ def leave_status(status: int) -> None:
 
 
 def leave_last_status(status: int) -> None:
-    """Leaves the status with which rank 0 ends. A stopped job is requeued only if it made progress."""
+    """Tells the job script rank 0's exit status. A stopped job is requeued only if it made progress."""
     file = os.environ.get("HPCNAS_STATUS_FILE")
     with suppress(OSError):
         if file and status == Stopped.exit_status and Path(file).read_text().strip() != str(status):

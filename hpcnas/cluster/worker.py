@@ -1,4 +1,4 @@
-"""Looks after one trainer process: feeds it, restarts it, and decides what its crashes mean."""
+"""Supervises one trainer process: sends it jobs, restarts it, and decides which job caused a crash."""
 
 import os
 import signal
@@ -30,7 +30,7 @@ from hpcnas.training.job import CandidateJob, FullJob, Job, Outcome, Status
 
 # With these, a child that loads MPI would take itself for a rank and wedge the job.
 _LAUNCHER_VARIABLES = ("PMI_", "PMIX_", "OMPI_", "PRTE_", "HYDI_", "HYDRA_", "MPI_LOCAL", "PALS_")
-_OVERRUN_S = 5.0  # past its time limit, for a job to give up by itself
+_OVERRUN_S = 5.0  # how long past its deadline a job may take to give up by itself
 _DYING_S = 60.0
 _MOST_FAULTS = 6
 _MOST_BATCH_HALVINGS = 6
@@ -56,11 +56,11 @@ class Worker:
     def __init__(self, setup: Setup, placement: Placement) -> None:
         self._setup, self._placement = setup, placement
         self._slots = setup.slots or placement.slots
-        self._at_once = self._slots  # fewer once they have run out of memory together
+        self._at_once = self._slots  # lowered once concurrent jobs have run out of memory
         self._waiting: deque[_Held] = deque()
         self._running: dict[Key, _Held] = {}
         self._verdicts: list[Finished] = []  # held back until a new trainer shows that the device works
-        self._freed: deque[float] = deque(maxlen=self._slots)  # when each empty slot became so
+        self._freed: deque[float] = deque(maxlen=self._slots)  # when each empty slot became free
         self._announced = self.retired = False
         self._last_report = self._last_watch = time.monotonic()
         self._faults = 0  # in a row
@@ -125,7 +125,7 @@ class Worker:
         environment["PYTHONPATH"] = os.pathsep.join(sys.path)
         if self._placement.gpu:  # it keeps compiled kernels in a file, and is killed before it can tidy up
             environment["TMPDIR"] = self._scratch.enter_context(TemporaryDirectory(prefix="hpcnas-"))
-        # From birth the child is deaf to the signals that launchers pass around.
+        # The child inherits this mask, so it never gets the stop signals that launchers forward.
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
         try:
             self._process, self.connection = spawn("hpcnas.cluster.child", self._placement.cores, environment)

@@ -1,4 +1,4 @@
-"""Search strategies: one file each, all ask and tell. No MPI."""
+"""The search strategies. Each has its own module and an ask-and-tell interface, and none uses MPI."""
 
 import pkgutil
 from random import Random

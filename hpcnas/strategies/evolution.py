@@ -34,7 +34,11 @@ class Evolution(Strategy):
         self.population: list[Evaluation] = []
 
     def propose(self) -> Architecture:
-        """Random until half the population is evaluated. An unchanged child gets bred again."""
+        """Breeds a child by tournament selection, crossover and mutation.
+
+        It samples at random until half the population is evaluated. If a child is the same as its parent,
+        `ask` calls this again.
+        """
         if 2 * len(self.population) < self.size:
             return self.space.sample(self.random)
         child = self._select()
@@ -45,7 +49,7 @@ class Evolution(Strategy):
         return child
 
     def learn(self, evaluations: Sequence[Evaluation]) -> None:
-        """Newcomers join, and the worst leave."""
+        """Adds the results to the population, and drops the least fit to keep its size."""
         self.population = fittest(self.size, [*self.population, *evaluations])
 
     def _select(self) -> Architecture:

@@ -1,4 +1,4 @@
-"""The baseline that every other strategy has to beat."""
+"""Random search, the baseline that every other strategy has to beat."""
 
 from collections.abc import Sequence
 
@@ -8,8 +8,8 @@ from hpcnas.strategies.strategy import Evaluation, Strategy
 
 class RandomSearch(Strategy):
     def propose(self) -> Architecture:
-        """A repeat is mutated, not drawn again: late in a long search, most draws are repeats."""
+        """Draws a random network. A repeat is mutated, since late in a search most draws are repeats."""
         return self.mutated_until_new(self.space.sample(self.random))
 
     def learn(self, evaluations: Sequence[Evaluation]) -> None:
-        """It learns nothing."""
+        """Ignores the results."""

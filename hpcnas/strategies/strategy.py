@@ -20,9 +20,12 @@ class Evaluation(NamedTuple):
 
 
 class Strategy(ABC):
-    """A subclass writes `propose` and `learn`. Repeated and unfit proposals are filtered out here."""
+    """The base class of search strategies. A subclass implements `propose` and `learn`.
 
-    stops_early = False  # whether trainings start short, and the best go on: `learn` then sees higher rungs
+    `ask` filters out the proposals that are repeats, or that the search space does not admit.
+    """
+
+    stops_early = False  # whether the search uses successive halving: `learn` then sees higher rungs
     seeks_front = False  # set by --pareto: good networks of every size are wanted, not just the best
 
     def __init__(self, space: Space, random: Random) -> None:
@@ -88,7 +91,11 @@ class Strategy(ABC):
         return architecture
 
     def _new(self) -> Architecture | None:
-        """Finds a new, admitted network. A strategy that repeats itself is helped, so no worker idles."""
+        """Returns a new network that the space admits, or None if it finds none.
+
+        If the strategy keeps repeating itself, this falls back on mutation and then on random samples, so
+        that no worker idles.
+        """
         for attempt in range(50 * _ATTEMPTS):
             drawn = self._proposal() if attempt < 3 * _ATTEMPTS else self.space.sample(self.random)
             architecture = self.space.canonical(drawn)

@@ -1,1 +1,1 @@
-"""Trains one network. Knows nothing of searches or MPI. `job` and `recipes` import no JAX."""
+"""Trains one network, without knowing of searches or MPI. The modules `job` and `recipes` import no JAX."""

@@ -61,7 +61,7 @@ class Backend:
 
     @property
     def everywhere(self) -> NamedSharding | None:
-        """Places an array on each of several GPUs."""
+        """Returns the sharding that replicates an array on all the GPUs, or None for a single device."""
         return NamedSharding(self.mesh, PartitionSpec()) if self.mesh else None
 
     def for_dense_layers(self) -> Backend:
@@ -79,7 +79,7 @@ class Backend:
         return jax.jit(function, **how) if self.fused else self.jit(function, **how)
 
     def whole(self, function: Callable, **how: Any) -> Callable:
-        """Compiles a function that calls parts, if they are not programs of their own."""
+        """Compiles a function that calls `part`s into one program if `fused`, or else leaves it as it is."""
         return self.jit(function, **how) if self.fused else function
 
 

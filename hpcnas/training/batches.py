@@ -20,7 +20,7 @@ _HORIZONTAL, _VERTICAL = 1, 2  # the bits of FLIP
 # A plan with an affine warp, which reads four times the pixels, also holds a 2x2 matrix less the identity.
 WARP = slice(7, 11)
 # A plan with mixup ends with one more row: the share that each image takes of the one before it.
-_UNIT = 1e-4  # of the fractions in those rows
+_UNIT = 1e-4  # a plan holds integers, so the warp and mixup rows count in this unit
 _WARP_PROBABILITY = 0.75  # a warp also blurs, and the network has to know sharp images too
 
 
@@ -28,7 +28,7 @@ class Feed:
     """Keeps the images on the device if they fit, and otherwise sends each batch from the host."""
 
     def __init__(self, images: np.ndarray, backend: Backend, zoom: float = 1) -> None:
-        """`zoom` is these images' side over that of the data set's, in whose pixels a recipe measures."""
+        """`zoom` is the side of these images divided by the original side, to which a recipe refers."""
         self.shape, self.zoom = images.shape[1:], zoom
         # Packing all of float64 for the device would take twice their size in each worker's memory.
         self._resident = images.nbytes <= backend.resident_bytes and images.dtype != np.float64
@@ -103,7 +103,7 @@ def _has_mixup(plan: Array) -> bool:
 
 
 def _augment(images: Array, indices: Any, plan: Array, finish: Callable, backend: Backend) -> Array:
-    """Reads these images as the plan moves them, applies `finish` to the pixels, and erases the cutout."""
+    """Flips, shifts and warps the images as the plan says, applies `finish`, and erases the cutout."""
     _, height, width, _ = images.shape
     choices = plan[:, :, None, None]
     y, x = np.arange(height)[:, None], np.arange(width)

@@ -20,7 +20,7 @@ class Position:
     step: int = 0
     progress: float = 0.0  # through the schedule, from 0 to 1
     curve: list[tuple[float, float, float | None]] = field(default_factory=list)
-    batch: int | None = None  # of its steps
+    batch: int | None = None  # the batch size of those steps
 
 
 def beside(weights: str) -> Path:

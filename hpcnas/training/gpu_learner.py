@@ -22,7 +22,7 @@ from hpcnas.training.network import Network, training_pass
 from hpcnas.training.recipes import Optimiser, Recipe
 from hpcnas.training.variables import Arrays, SeenMoments, Variables, host_zeros, zeros
 
-_KEPT_NETWORKS = 64  # whose programs stay compiled, for when they train on
+_KEPT_NETWORKS = 64  # this many networks' programs stay compiled, in case their training continues
 
 
 class TrainState(NamedTuple):
@@ -39,7 +39,7 @@ class _Settings(NamedTuple):
 
 
 class _Programs:
-    """Trains and applies one chain of layers. Each rung, seed and learning setting of it uses the same."""
+    """Holds a network's training and inference programs, for all its rungs, seeds and learning settings."""
 
     def __init__(self, layers: tuple[Block, ...], task: Task, optimiser: Optimiser, backend: Backend) -> None:
         self._variables = variables = Variables(Architecture(layers), task)

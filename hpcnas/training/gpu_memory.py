@@ -19,7 +19,7 @@ from hpcnas.training.network import Network, training_pass
 from hpcnas.training.variables import Arrays, Variables
 
 _USABLE = 0.95 - 3 * SMALL_SHARE  # the allocator fragments, and small programs run beside a large one
-# tests/training/test_absent_gpu.py holds these against the compiler's figures.
+# tests/training/test_absent_gpu.py checks these against the compiler's figures.
 _STATE_BYTES = 16  # of a parameter: itself, the optimiser's state, and the copy that inference takes
 _UPDATE_BYTES = 24  # of a parameter, during a step: its gradient, and the optimiser's temporaries
 _WORKSPACE_BYTES = 1 << 27  # for cuBLAS
@@ -31,7 +31,7 @@ def fitting_batch(
 ) -> int:
     """Halves the batch until a step is estimated to fit beside the images, and the other trainings' weights.
 
-    This training is the `share` of those on the GPU. Their steps do not add up: see `GpuProgram`.
+    The GPU runs 1 / `share` trainings. The memory of their steps does not add up: see `GpuProgram`.
     """
     # Resized copies of the images may join them.
     room = _USABLE * backend.memory_bytes - min(2 * images_bytes, backend.resident_bytes)

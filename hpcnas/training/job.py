@@ -6,7 +6,7 @@ from typing import Any, ClassVar, Literal, Self
 
 from hpcnas.training.recipes import Recipe
 
-GPUS_TOGETHER = "HPCNAS_GPUS_TOGETHER"  # in a trainer's environment: how many share its trainings
+GPUS_TOGETHER = "HPCNAS_GPUS_TOGETHER"  # in a trainer's environment: how many GPUs train together
 
 Purpose = Literal["probe", "search", "final", "test", "features", "pretrained"]
 Status = Literal[
@@ -26,7 +26,7 @@ class Job:
     pretrained: str = ""  # the name of the backbone that its network starts from, if any
     deadline_s: float | None = None  # seconds from now; each kind of job says what it does about that
     lent: tuple[tuple[int, ...], ...] = ()  # the cores of each idle CPU worker that it may use
-    lent_gpus: tuple[str, ...] = ()  # likewise each idle GPU, as an entry of CUDA_VISIBLE_DEVICES
+    lent_gpus: tuple[str, ...] = ()  # each idle GPU that it may use, as an entry of CUDA_VISIBLE_DEVICES
     memory_share: float = 1.0  # of its GPU's memory, or of its node's
     batch_halvings: int = 0  # one for each time that it has run out of memory
 
@@ -43,13 +43,16 @@ class TrainingJob(Job):
     _: KW_ONLY
     max_train_s: float | None = None  # the schedule speeds up to take at most this, over all attempts
     start_from: str | None = None  # a file of weights
-    steps_before: int = 0  # that those weights have had in this run
+    steps_before: int = 0  # the steps that those weights have already had in this run
     save_to: str | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
 class ProbeJob(TrainingJob):
-    """Times a training, and tries augmentations on the network. With no steps, on the one it starts from."""
+    """Times a training, and tests which augmentations the trained network tolerates.
+
+    With no steps, it tests them on the weights that it starts from.
+    """
 
     purpose = "probe"
     augmentations: tuple[str, ...] = ()  # as in "flip(1)"
@@ -61,8 +64,8 @@ class CandidateJob(TrainingJob):
     """Trains a candidate of the search, and gives up as soon as it cannot finish by the deadline."""
 
     purpose = "search"
-    most_step_s: float | None = None  # if its steps take longer than this, it takes as many fewer
-    least_steps: int = 1  # that it takes, however slow it is
+    most_step_s: float | None = None  # if a step takes longer than this, the steps are cut in proportion
+    least_steps: int = 1  # it takes this many steps, however slow they are
     save_above: float = -1.0  # its weights are saved only if its fitness is higher than this
 
 
@@ -84,7 +87,7 @@ class ScoringJob(Job):
 
 @dataclass(frozen=True)
 class SelfContainedJob(Job):
-    """Brings its own code, and uses only the trainer's data and device."""
+    """Runs its own `carry_out` method, and uses only the trainer's data and device."""
 
     def carry_out(self, trainer: Any, report: Callable[[float], object]) -> Outcome:
         raise NotImplementedError
@@ -109,9 +112,9 @@ class Outcome:
     undecided: tuple[str, ...] = ()
     # Of a full training: the epoch, training loss and validation accuracy at some points.
     curve: tuple[tuple[float, float, float | None], ...] = ()
-    # Of a test: the label, answer and count of each cell of the confusion matrix.
+    # Of a test: the true class, predicted class and count of each cell of the confusion matrix.
     confusion: tuple[tuple[int, int, int], ...] = ()
-    # Of both, where the data's own split leaks: how many images do, and the scores on the others.
+    # Of a full training or a test: the number of leaked images, if any, and the scores without them.
     leaked: int | None = None
     fitness_without_leaks: float | None = None
     accuracy_without_leaks: float | None = None

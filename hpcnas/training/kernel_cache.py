@@ -12,13 +12,14 @@ import numpy as np
 
 
 def shared_kernels() -> dict[str, Any]:
-    """Returns the compiler's option for that. XLA replaces the file whole, so threads can share it."""
+    """Returns the option that turns the cache on. XLA replaces the file whole, so threads can share it."""
     return {"xla_gpu_kernel_cache_file": str(Path(_folder().name, "kernels"))}
 
 
 def computes_rightly(options: dict[str, Any]) -> bool:
-    """Says whether a program is right that has one kernel from the cache, and a namesake of another.
+    """Checks that XLA's kernel cache gives correct results.
 
+    The second test program takes one kernel from the cache, and has another with the name of a cached one.
     XLA leaves that cache off by default, and some of its releases have had faults there.
     """
     x = np.linspace(-1, 1, 64 * 64, dtype=np.float32).reshape(64, 64)

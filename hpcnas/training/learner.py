@@ -1,4 +1,4 @@
-"""What the training loop knows of a network in training, whatever the device."""
+"""The interface through which the training loop trains a network, whatever the device."""
 
 import math
 from abc import ABC, abstractmethod
@@ -21,7 +21,7 @@ _IMAGES_FOR_STATISTICS = 2048
 
 
 class Step(NamedTuple):
-    """What differs from one training step to the next."""
+    """Holds the inputs that differ from one training step to the next."""
 
     plan: np.ndarray
     labels: np.ndarray
@@ -46,7 +46,7 @@ def cross_entropy(logits: Array, step: Step, smoothing: float) -> tuple[Array, A
 
 
 class Learner(ABC):
-    """Holds one network's weights and optimiser state, and takes the steps that move them."""
+    """Holds one network's weights and optimiser state, and takes the training steps that update them."""
 
     network: CompiledNetwork
     state: Any  # a tree of arrays: all that a checkpoint needs

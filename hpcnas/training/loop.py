@@ -53,7 +53,7 @@ _UNEVEN_STEPS = 10  # the first ones say little about the speed of the rest
 _LEAST_TRAINING_S = 2.0  # even when the time is up: an untrained network is of no use
 _TRIM_EVERY = 10  # jobs
 _CURVE_POINTS = 8
-_CURVE_IMAGES = 512  # for each point, which the training has to wait for
+_CURVE_IMAGES = 512  # few for each point of the curve, since the training waits for them
 _SCORING_MARGIN = 1.3
 _CPU_OVER_GPU_BYTES = 2  # of a backbone's training; measured: 1.1 for ResNet-18 and DINOv2, in all
 _OUT_OF_MEMORY = ("RESOURCE_EXHAUSTED", "Out of memory", "bad_alloc")
@@ -75,7 +75,10 @@ class Trainer:
         self.memory_bytes = memory.host_memory_bytes()
 
     def run(self, job: Job, report: Report = lambda _: None) -> Outcome:
-        """Reports the share done after every step. It never raises: a failure is an outcome with a status."""
+        """Runs a job, and calls `report` with the share that is done after every step.
+
+        It never raises: a failure is an outcome with a status.
+        """
         if next(self._jobs) % _TRIM_EVERY == 0:
             CDLL(None).malloc_trim(0)  # malloc is told to keep its memory, which fragments it
         stopwatch = _Stopwatch()
@@ -139,7 +142,7 @@ class _Stopwatch:
 
 
 class _Work:
-    """One job in progress. With a smaller batch than the job's, it takes as many more steps."""
+    """Carries out one job. If its batch is smaller than the recipe's, it takes more steps in proportion."""
 
     def __init__(self, trainer: Trainer, job: Job, report: Report, stopwatch: _Stopwatch) -> None:
         self.trainer, self.data, self.job = trainer, trainer.data, job
@@ -283,7 +286,10 @@ class _Work:
                 last_saved = now
 
     def _slowness(self) -> float:
-        """Returns how many of a candidate's steps each one counts for. A median is not moved by a stall."""
+        """Returns the factor by which a slow candidate's steps are cut, or 1 if they are not.
+
+        It uses the median time of a step, which a stall does not move.
+        """
         job = self.job
         if not (
             isinstance(job, CandidateJob) and job.most_step_s and len(self.step_times) > _CALLS_FOR_SPEED

@@ -26,7 +26,7 @@ class Losses:
         self._pending.append((steps, losses))
 
     def wait(self, keep: int = 0) -> None:
-        """Waits for all but the last `keep` calls, which keeps the training's clock honest."""
+        """Waits for all but the last `keep` calls, so that the training's clock counts finished steps."""
         while len(self._pending) > keep:
             steps, rows = self._pending.popleft()
             for step, losses in zip(steps, np.asarray(rows), strict=False):

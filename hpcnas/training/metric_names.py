@@ -19,20 +19,23 @@ def default_metric(imbalanced: bool) -> Metric:
 
 
 class Precision(NamedTuple):
-    """Estimates how much a score would vary on other images, by taking it for a share of right answers."""
+    """Estimates how much a score would vary on other images, by treating it as a binomial proportion."""
 
-    images: float  # as many as would give plain accuracy the same variance
+    images: float  # the effective sample size, at which plain accuracy would have the same variance
 
     @classmethod
     def of(cls, metric: Metric, class_counts: Iterable[int]) -> Precision:
-        """Takes each class's count of images. A mean over classes is as imprecise as its rare ones."""
+        """Builds it from each class's count of images. Rare classes make a mean over classes imprecise."""
         counts = [int(count) for count in class_counts if count]
         if metric == "accuracy" or not counts:
             return cls(sum(counts))
         return cls(len(counts) ** 2 / sum(1 / count for count in counts))
 
     def variance(self, score: float) -> float:
-        """Adds two right and two wrong answers (Agresti and Coull, 1998), so that no score is certain."""
+        """Returns the variance of a score.
+
+        It adds two right and two wrong predictions (Agresti and Coull, 1998), so that no score is certain.
+        """
         share = (score * self.images + 2) / (self.images + 4)
         return share * (1 - share) / (self.images + 4)
 

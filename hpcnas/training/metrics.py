@@ -1,4 +1,4 @@
-"""Scores a network's answers."""
+"""Computes metrics from a network's logits."""
 
 import numpy as np
 
@@ -27,7 +27,7 @@ def softmax(logits: np.ndarray) -> np.ndarray:
 
 
 def confusion(labels: np.ndarray, logits: np.ndarray) -> tuple[tuple[int, int, int], ...]:
-    """Returns the cells of the confusion matrix that are not zero, as label, answer and count."""
+    """Returns the cells of the confusion matrix that are not zero, as label, prediction and count."""
     cells, counts = np.unique(np.stack([labels, logits.argmax(1)], 1), axis=0, return_counts=True)
     return tuple(map(tuple, np.column_stack([cells, counts]).tolist()))
 

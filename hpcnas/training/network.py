@@ -60,7 +60,7 @@ class Network(nn.Module):
 
 
 class Moments(NamedTuple):
-    """What a batch norm saw in one batch, by channel."""
+    """Holds each channel's mean and mean square in one batch, as a batch norm measured them."""
 
     mean: Array
     mean_square: Array

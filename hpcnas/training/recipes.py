@@ -44,7 +44,7 @@ class Recipe:
         return replace(self, **learning.chosen())
 
     def augmented_only_by(self, learning: Learning) -> Recipe:
-        """Returns the recipe without any augmentation of its own."""
+        """Returns the recipe with its own augmentations off, and the settings of `learning` applied."""
         return replace(self, flip=0, vflip=0, shift=0, warp=0, cutout=0, mixup=0).overridden(learning)
 
     def zoomed(self, zoom: float) -> Recipe:

@@ -30,11 +30,11 @@ class Sampler:
         return np.ones(plan.shape[1], np.float32)
 
     def note(self, plan: np.ndarray, losses: np.ndarray) -> None:
-        """Takes each image's loss in a step."""
+        """Receives each image's loss in a step. Only a subclass uses them."""
 
 
 class ImportanceSampler(Sampler):
-    """Keeps an image with less than the mean error in an epoch only with a chance in proportion to its error.
+    """Skips easy images: one whose error is below the mean joins an epoch with a chance in proportion to it.
 
     This follows Qin et al., "InfoBatch: Lossless Training Speed Up by Unbiased Dynamic Data Pruning" (2024).
     """
@@ -50,7 +50,7 @@ class ImportanceSampler(Sampler):
         }
 
     def plans(self, first_step: int) -> Iterator[np.ndarray]:
-        """Goes on from where `state` says."""
+        """Yields the batches' plans for ever, from the epoch and step in `state` instead of `first_step`."""
         errors, chances, place = (self.state[name] for name in ("errors", "chances", "epoch_and_step"))
         while True:
             random = np.random.default_rng([self._seed, place[0]])
@@ -65,10 +65,13 @@ class ImportanceSampler(Sampler):
             chances[:] = (errors / errors[self._train].mean()).clip(_LEAST_CHANCE, 1)
 
     def weights(self, plan: np.ndarray) -> np.ndarray:
-        """Makes up in part for the images that are left out."""
+        """Returns each image's weight in the loss, which makes up in part for the skipped images."""
         weights = self.state["chances"][plan[INDEX]] ** -_CORRECTION
         return weights / weights.mean()
 
     def note(self, plan: np.ndarray, losses: np.ndarray) -> None:
-        """The root of a loss's excess over the least possible is about the size of the image's gradient."""
+        """Records each image's error, which is the square root of its loss above the least possible loss.
+
+        That is about the size of the image's gradient.
+        """
         self.state["errors"][plan[INDEX]] = np.sqrt(np.maximum(losses - self._least_loss, 1e-6))

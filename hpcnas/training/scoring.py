@@ -39,7 +39,7 @@ class Scorer:
     ) -> Outcome:
         """Scores these images and, if some of them are `leaked`, the others apart.
 
-        Their logits are kept `beside` that file of weights, if one is named.
+        If `beside` names a file of weights, their logits are saved next to it.
         """
         if not len(indices):
             return Outcome("ok")
@@ -51,7 +51,8 @@ class Scorer:
     def test(self, weights: Arrays, beside: str | None = None, layout: str = "NHWC") -> Outcome:
         """Scores the test images, with their confusion matrix.
 
-        It keeps `beside` that file of weights what calibration and the report need. `layout` is the feed's.
+        If `beside` names a file of weights, the arrays that calibration and the report need are saved next
+        to it. `layout` is that of the feed's batches.
         """
         test = self.data.test
         known = kept_arrays.read(beside, "frozen") if beside else None
@@ -67,7 +68,7 @@ class Scorer:
     def try_augmentations(self, weights: Arrays, augmentations: Sequence[str], thorough: bool) -> Outcome:
         """Scores a sample of the validation images, and judges each augmentation on it.
 
-        If it is `thorough`, training images make up for too few of them: augmented, they are new as well.
+        If `thorough`, training images fill up a sample that is too small: once augmented, they are new too.
         """
         data = self.data
         wanted = min(max(_LEAST_JUDGED, thorough * _JUDGED_A_CLASS * len(data.class_names)), MOST_VAL)

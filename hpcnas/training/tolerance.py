@@ -13,7 +13,7 @@ _KEPT_IN_A_CLASS = 0.6
 _SIGMAS = 4
 _SIGMAS_APART = 3
 _WIDE_MARGIN = 2 * np.log(4)  # each of two classes is favoured four to one on its own images
-_MOST_ALIKE = 0.02  # of the pairs of classes, so none of up to ten classes
+_MOST_ALIKE = 0.02  # the share of class pairs that may look alike; with up to ten classes, that is none
 _MOSTLY = 0.5  # of the probability that a class's images get
 MOST_DOUBTFUL = 0.03  # of the images
 

@@ -16,7 +16,7 @@ COLOURS, FOURIER = "colours", "fourier"  # the names of the parts before and aft
 
 
 class Pooled(NamedTuple):
-    """Names a run of a backbone's features."""
+    """Describes a slice of a backbone's features: one pooled statistic of one stage's output."""
 
     stage: int
     statistic: str
@@ -38,7 +38,7 @@ class Backbone(Block):
     taps: int = gene(1, MAX_DEPTH, default=1)
     pool: Literal["mean", "mean_max"] = "mean"
     tune: int = gene(0, MAX_DEPTH, default=0)
-    channels: int = gene(1, 4096, default=3)  # that the stem takes
+    channels: int = gene(1, 4096, default=3)  # the stem's input channels
     fourier: int = gene(0, MAX_WIDTH, default=0)
 
     def stages(self) -> Sequence[Block]:
@@ -56,7 +56,7 @@ class Backbone(Block):
 
     def trains(self, path: Sequence[str], shape: Shape) -> bool:
         """Says whether training changes the weight at this path."""
-        if path[0] == COLOURS:  # only the mixture of bands that are no colours is a guess worth improving
+        if path[0] == COLOURS:  # worth training only if the image has other bands than the stem expects
             return self._is_tuned(0) and shape[-1] not in (1, self.channels)
         if path[0] == FOURIER:
             return False
@@ -76,7 +76,7 @@ class Backbone(Block):
         return self._colours.flops(shape) + own + self._fourier.flops(self._concatenated(shape))
 
     def training_flops(self, shape: Shape) -> float:
-        """Estimates the FLOPs of training on one image. A trained stage adds two products for each one."""
+        """Estimates the FLOPs of training on one image. A trained stage costs three forward passes."""
         tuned = (stage.flops(entering) for at, stage, entering in self._placed(shape) if self._is_tuned(at))
         return self.flops(shape) + 2 * sum(tuned)
 

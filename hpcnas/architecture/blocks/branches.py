@@ -52,7 +52,7 @@ class Branches(Block):
 
     @classmethod
     def draw(cls, choices: ValueLists, random: Random) -> Self:
-        """Pairs two kernels that see differently: a near and a far one, or one along each side."""
+        """Draws a plain and a dilated convolution, or a vertical and a horizontal one, as the branches."""
         width, k = random.choice(choices["filters"][: len(choices["filters"]) // 2 + 1]), min(choices["k"])
         near_and_far = ConvBn(width, k), ConvBn(width, k, dilation=2)
         pair = random.choice([near_and_far, [Conv1d(width, max(choices["k"]), side) for side in SIDES]])

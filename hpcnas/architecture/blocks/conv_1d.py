@@ -11,7 +11,7 @@ from hpcnas.architecture.blocks.region_max import onnx_tile_max, tiled
 from hpcnas.architecture.genes import ValueLists, gene
 from hpcnas.architecture.geometry import MAX_WIDTH, MAX_WINDOW, SIDES, Shape, Side, feature_map
 
-_RESIZING = 0.5  # of its mutations
+_RESIZING = 0.5  # the share of mutations that change the width
 
 
 class Conv1d(Block):
@@ -51,7 +51,7 @@ class Conv1d(Block):
 
     @classmethod
     def variants(cls, choices: ValueLists) -> list[Self]:
-        """Offers one kernel size and every other width, which keeps an agent's actions few."""
+        """Offers one kernel size and every second width, which keeps an agent's actions few."""
         widths, k = choices["filters"][::2], max(choices["k"])
         return [cls(width, k, side, pool) for width in widths for side in SIDES for pool in (1, 2)]
 

@@ -14,7 +14,7 @@ from hpcnas.architecture.genes import ValueLists, gene
 from hpcnas.architecture.geometry import MAX_WIDTH, MAX_WINDOW, Shape
 from hpcnas.errors import InputError
 
-_RESIZING = 0.5  # of its mutations
+_RESIZING = 0.5  # the share of mutations that change the width
 
 
 class ConvBn(Block):
@@ -38,7 +38,7 @@ class ConvBn(Block):
 
     @property
     def span(self) -> int:
-        """The pixels from one end of the dilated kernel to the other."""
+        """Returns the side of the dilated kernel, in pixels."""
         return (self.k - 1) * self.dilation + 1
 
     def output(self, shape: Shape) -> Shape:
@@ -76,11 +76,11 @@ class ConvBn(Block):
         return cls(random.choice(choices["filters"]), pool=random.choice((1, 1, 2)))
 
     def mutate(self, choices: ValueLists, random: Random) -> Self:
-        """Mostly makes the block one step wider or narrower."""
+        """Makes the block one step wider or narrower, or draws another gene again."""
         return resize_or_redraw(self, choices, random, _RESIZING)
 
     def absorb(self, following: Block) -> Block | None:
-        """Takes in a pool, which costs less before the batch norm."""
+        """Merges a following 2x2 max pool into the block, where it runs before batch norm and saves work."""
         return replace(self, pool=2) if self.pool == 1 and following == MaxPool(2) else None
 
     def features(self) -> dict[str, float]:

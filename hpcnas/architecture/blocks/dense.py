@@ -13,7 +13,7 @@ from hpcnas.architecture.blocks.flatten import Flatten
 from hpcnas.architecture.genes import ValueLists, gene, nearest
 from hpcnas.architecture.geometry import MAX_WIDTH, Shape
 
-_RESIZING = 0.5  # of its mutations
+_RESIZING = 0.5  # the share of mutations that change the width
 _MOST_IN_HEAD = 2
 
 

@@ -34,7 +34,7 @@ class Dropout(Block):
         return not self.p
 
     def may_follow(self, before: Sequence[Block], shape: Shape) -> bool:
-        """A layer of the head has dropout of its own."""
+        """Rules out dropout as the first layer, after dropout, or after a head layer, which has its own."""
         return bool(before) and not (isinstance(before[-1], Dropout) or before[-1].in_head)
 
     def features(self) -> dict[str, float]:

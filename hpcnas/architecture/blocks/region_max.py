@@ -36,7 +36,7 @@ class RegionMax(Block):
         return onnx_tile_max(graph, x, shape, self.tile(shape))
 
     def may_follow(self, before: Sequence[Block], shape: Shape) -> bool:
-        """It must pool something, and ask for no more regions than a side has pixels."""
+        """Allows the block only where it shrinks the map, and no side has more regions than pixels."""
         fits = len(shape) == 3 and self.rows <= shape[0] and self.columns <= shape[1]
         return bool(before) and fits and self.output(shape) != shape
 

@@ -38,7 +38,7 @@ class Residual(Block):
         return graph.node("Add", x, graph.child(self.half(shape), "b", middle, shape))
 
     def saved_name(self, layer: str, path: Sequence[str]) -> str:
-        """The halves of layer 3 are saved as 3a and 3b."""
+        """Names the weights of the two `convbn` blocks, so that those of layer 3 begin with 3a and 3b."""
         return layer + ".".join(path)
 
     @classmethod

@@ -29,7 +29,7 @@ class Resize(Block):
         return self.height, self.width, feature_map(shape)[2]
 
     def forward(self, module: Module, x: Array, training: bool) -> Array:
-        """Also takes NumPy arrays, and then needs no module."""
+        """Resizes a batch of JAX or NumPy arrays. It does not use `module`, which may be None."""
         batch, height, width, channels = x.shape
         if (height, width) == (self.height, self.width):
             return x

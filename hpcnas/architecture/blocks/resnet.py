@@ -30,7 +30,7 @@ class ResNet(Backbone):
 
     @property
     def blocks(self) -> tuple[int, ...]:
-        """The number of residual blocks in each stage."""
+        """Returns the number of residual blocks in each stage."""
         if self.depth > 4:
             raise InputError("a ResNet has four stages at most")
         return (self.blocks1, self.blocks2, self.blocks3, self.blocks4)[: self.depth]
@@ -75,7 +75,7 @@ class _ConvNorm(Block):
 
 
 class _Stem(_ConvNorm):
-    """Ends with a 3x3 max pool. Its padding can be zeros, since it follows a ReLU."""
+    """Applies the first convolution and a 3x3 max pool, which can pad with zeros since it follows a ReLU."""
 
     def output(self, shape: Shape) -> Shape:
         return *slide(super().output(shape), 3, 2, "same"), self.filters

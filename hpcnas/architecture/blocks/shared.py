@@ -20,8 +20,8 @@ Merge = Literal["sum", "concat"]
 
 _GRIDS = {"rows": (2, 1), "columns": (1, 2), "quarters": (2, 2)}
 _MOST_PARTS = 16  # in the default space, since each part costs a pass through the body
-_LEAST_SIDE = 4  # of a part, likewise
-_OWN_MUTATIONS = 0.15  # the others change the body
+_LEAST_SIDE = 4  # of a part, in the default space
+_OWN_MUTATIONS = 0.15  # the share of mutations that redraw `over` and `merge`; the others change the body
 
 
 class Shared(Block):
@@ -96,7 +96,7 @@ class Shared(Block):
         return replace(super().draw(choices, random), body=_smallest_body(choices))
 
     def mutate(self, choices: ValueLists, random: Random) -> Self:
-        """Mostly changes a block of the body."""
+        """Mutates a block of the body or, less often, draws `over` and `merge` again."""
         if random.random() < _OWN_MUTATIONS:
             return replace(super().draw(choices, random), body=self.body)
         return replace(self, body=self.body.mutate(choices, random))

@@ -27,7 +27,7 @@ class VisionTransformer(Backbone):
     pool: Literal["token", "mean", "token_mean", "token_mean_max"] = "token_mean"  # type: ignore[assignment]
     width: int = gene(3, 8192, default=384)
     heads: int = gene(1, 256, default=6)
-    hidden: int = gene(4, 32768, default=1536)  # the units of each layer's perceptron
+    hidden: int = gene(4, 32768, default=1536)  # the hidden units of each layer's MLP
     patch: int = gene(2, MAX_WINDOW, default=14)
     grid: int = gene(2, MAX_WINDOW, default=37)  # patches a side, in the saved position embedding
     epsilon: float = gene(0, 1, default=1e-6)  # of layer norm
@@ -49,7 +49,7 @@ class VisionTransformer(Backbone):
         return super().params(shape) + 2 * self.width
 
     def training_flops(self, shape: Shape) -> float:
-        """Leaves out the gradients of the kernels beside an adapter."""
+        """Estimates the FLOPs of training on one image. With adapters, the kernels need no gradients."""
         whole = super().training_flops(shape)
         return (whole + self.flops(shape)) / 2 if self.rank else whole
 
@@ -121,7 +121,7 @@ class _Embedding(Block):
 
 
 class _Layer(Block):
-    """Adds self-attention, and then a perceptron, to tokens. Each begins with a layer norm."""
+    """Adds self-attention, and then an MLP, to tokens. Each begins with a layer norm."""
 
     heads: int
     hidden: int

@@ -1,4 +1,4 @@
-"""Breeds candidates from the best networks, and proposes those of which the surrogate expects most."""
+"""Breeds candidates from the best networks, and proposes those with the highest expected improvement."""
 
 import importlib
 import math
@@ -22,24 +22,24 @@ from hpcnas.strategies.guided.window import Window
 from hpcnas.strategies.strategy import Evaluation, Strategy
 
 _SAMPLES = 100  # drawn once, to learn how the space's networks vary and to start from
-_START = 3  # results before which a best network means little
+_START = 3  # with fewer results than this, the best network means little
 _PARENTS = 3
 _MOST_PARENTS = 32
-_PATIENCE = 5  # results without a new best, for each parent more
-_RESTART = 12  # results without a new best
-_FORGOTTEN = 0.8  # the distance from the best, where that of two random networks is 1
+_PATIENCE = 5  # each stretch of this many results without a new best adds a parent
+_RESTART = 12  # restarts begin after this many results without a new best
+_FORGOTTEN = 0.8  # a restart ignores networks this near to the best; two random networks are 1 apart
 _MOST_BATCH = 64
 # Among thousands of workers, rank 0 has a few milliseconds for a proposal, so each is chosen from fewer.
 _RUNNING_A_PROPOSAL = 32
 _MOST_HURRIED_BATCH = 256
 _LEAST_CHOICE = 2  # candidates in the pool for each further proposal of a batch
-_MOST_RUNNING = 96  # that the surrogate allows for
-_CROSSOVER = 0.1  # of the offspring; the others are mutants
+_MOST_RUNNING = 96  # the surrogate takes at most this many running trials into account
+_CROSSOVER = 0.1  # the share of offspring that come from crossover; the others are mutants
 _FRONT = np.geomspace(0.01, 1, 13)  # limits on the size, as shares of the best network's
 
 
 class _Usual(NamedTuple):
-    """Random networks, and what is usual among them."""
+    """Holds random networks, and the statistics of their features and sizes, by which others are scaled."""
 
     samples: list[Architecture]
     centre: np.ndarray
@@ -84,7 +84,7 @@ class Guided(Strategy):
 
     @cached_property
     def _queue(self) -> deque[Architecture]:
-        """The next proposals: at first a network of every family, then the other starting networks."""
+        """Holds the next proposals: at first one network of each family, then the other starting ones."""
         if not (starting := self._starting):
             return deque()
         mutants = self.space.mutants_of_new_families(starting[0], [*starting, *self.seen], self.random)
@@ -103,7 +103,7 @@ class Guided(Strategy):
         return self._queue.popleft()
 
     def warm_up(self) -> None:
-        """SciPy loads a module at its first use, and the starting networks are proposed without it."""
+        """Imports scipy.special ahead of its first use, which comes only after the starting networks."""
         importlib.import_module("scipy.special")
 
     def expect(self, architecture: Architecture) -> None:
@@ -111,7 +111,7 @@ class Guided(Strategy):
         self._started.append(architecture)
 
     def learn(self, evaluations: Sequence[Evaluation]) -> None:
-        # On a front, small networks are promoted too, so a rung does not tell which network is better.
+        # With --pareto, small networks are promoted too, so a rung does not tell which network is better.
         self.window.add([each for each in evaluations if each.rung <= 0 or not self.seeks_front])
         self._results += sum(each.rung <= 0 for each in evaluations)
 
@@ -135,7 +135,10 @@ class Guided(Strategy):
         return self._pick(count, pool, scores, limits) if pool else []
 
     def _stalled(self, ranked: list[Architecture]) -> int:
-        """The results since the best network changed. A front may improve while its best stays."""
+        """Counts the results since the best network changed.
+
+        It returns 0 with --pareto, since a Pareto front may improve while its best network stays.
+        """
         if self.seeks_front or not ranked:
             return 0
         if ranked[0] != self._best:
@@ -166,7 +169,10 @@ class Guided(Strategy):
     def _pick(
         self, count: int, pool: list[Architecture], scores: dict[Architecture, float], limits: list[float]
     ) -> list[Architecture]:
-        """A candidate earns what it should add to the best score under each size limit that it meets."""
+        """Picks `count` candidates by expected improvement, summed over the size limits that each meets.
+
+        Under each limit, the score to beat is the best of the networks within that limit.
+        """
         running = [each for each in self._started if each in self.pending and self._params(each) is not None]
         known = np.array(list(scores.values()))
         posterior = Posterior(self._points(scores), known, self._points(running), self._points(pool))
@@ -204,7 +210,10 @@ class Guided(Strategy):
         return (features.reshape(-1, len(self._usual.centre)) - self._usual.centre) / self._usual.distance
 
     def _presumption(self, pool: list[Architecture]) -> np.ndarray:
-        """The share of random networks that each outgrows, to a power that falls as results come in."""
+        """Returns each candidate's weight under the size prior.
+
+        It is the share of random networks that are smaller, to a power that falls as results come in.
+        """
         sizes = np.array([_size(self._cost(each)) for each in pool])
         power = 0 if self.seeks_front else self.size_prior / max(self._results + len(self.pending), _START)
         return scipy.special.ndtr((sizes - self._usual.size) / self._usual.size_deviation) ** power

@@ -3,7 +3,7 @@
 import numpy as np
 import scipy
 
-# Variances, as shares of that of the kernel's curved part. They are fixed: a few dozen results are too few
+# Variances, relative to that of the kernel's Matérn term. They are fixed: a few dozen results are too few
 # to fit them.
 _TREND = 0.65
 _OFFSET = 1.0
@@ -11,7 +11,7 @@ _NOISE = 0.1
 
 
 class Posterior:
-    """What the results say about a pool of candidates.
+    """Predicts the scores of a pool of candidates from the known results.
 
     Points are rows of features, centred, and scaled so that two random networks lie about 1 apart. A running
     trial is believed to score as predicted, which moves no mean and leaves less to learn near it.
@@ -30,7 +30,7 @@ class Posterior:
         self.running_mean = weights @ whiten[:count, :count] @ covariance[:count, count:]
 
     def improvement(self, bars: np.ndarray) -> np.ndarray:
-        """By how much each candidate (a row) is expected to exceed each bar (a column)."""
+        """Returns the expected improvement [candidates, bars] over each score in `bars`."""
         deviation = np.sqrt(self._amplitude * np.maximum(self._variance, 1e-9))[:, None]
         lead = (self.mean[:, None] - bars) / deviation
         return deviation * (lead * scipy.special.ndtr(lead) + np.exp(-(lead**2) / 2) / np.sqrt(2 * np.pi))
@@ -44,7 +44,10 @@ class Posterior:
 
 
 def _kernel(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    """Matérn 3/2, plus a linear trend that carries what a change did to one network over to the others."""
+    """Returns the covariances of two sets of points: a Matérn 3/2 kernel, a linear one and a constant.
+
+    The linear term carries what a change did to one network over to the others.
+    """
     products = first @ second.T
     squares = (first**2).sum(1)[:, None] + (second**2).sum(1) - 2 * products
     distances = np.sqrt(3 * np.maximum(squares, 0))

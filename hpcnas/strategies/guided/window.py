@@ -1,4 +1,4 @@
-"""The results that the surrogate is fitted on: the best, the latest, and if wanted the best of each size."""
+"""Keeps the results that the surrogate is fitted on: the best, the latest and, if wanted, a Pareto front."""
 
 import math
 from bisect import bisect_left, bisect_right
@@ -11,13 +11,13 @@ import scipy
 from hpcnas.architecture import Architecture
 from hpcnas.strategies.strategy import Evaluation
 
-Standing = tuple[float, float]  # rung, then fitness: to go on to a rung is to have beaten those who did not
+Standing = tuple[float, float]  # rung, then fitness: a promoted network has beaten those left behind
 _FAILED: Standing = (-math.inf, 0.0)
 
 
 class Window:
     def __init__(self, size: int, params: Callable[[Architecture], float | None]) -> None:
-        """`params` gives None for a network that does not fit the images."""
+        """`params` returns a network's size, or None if the network does not fit the images."""
         self._size, self._params = size, params
         self._standings: dict[Architecture, Standing] = {}  # the latest last
 
@@ -34,12 +34,15 @@ class Window:
         self._standings = {each: standing for each, standing in self._standings.items() if each in kept}
 
     def best_first(self, merits: Mapping[Architecture, Any]) -> list[Architecture]:
-        """By standing or by score, without the failures."""
+        """Sorts the networks whose training did not fail by their values in `merits`, the highest first."""
         trained = (each for each, standing in self._standings.items() if standing != _FAILED)
         return sorted(trained, key=merits.__getitem__, reverse=True)
 
     def front(self, best_first: Iterable[Architecture]) -> list[Architecture]:
-        """Those that are clearly smaller than all better ones, which bounds their number."""
+        """Returns the Pareto front of score and size.
+
+        A network must be clearly smaller than the better ones on it, which keeps the front short.
+        """
         front, smallest = [], math.inf
         for each in best_first:
             if (params := self._params(each)) is not None and params < 0.85 * smallest:
@@ -48,9 +51,10 @@ class Window:
         return front
 
     def scores(self, among: Iterable[Architecture] | None = None) -> dict[Architecture, float]:
-        """Ranks as quantiles of a standard normal, so that neither a rung nor a disaster sets the scale.
+        """Returns each network's rank as a quantile of the standard normal distribution.
 
-        Another run's results have not lost to this run's, so they are ranked apart.
+        With ranks, neither a rung nor a very bad result sets the scale. Another run's results have not
+        competed with this run's, so they are ranked apart.
         """
         standings = self._standings if among is None else {each: self._standings[each] for each in among}
         failures = {each: standing for each, standing in standings.items() if standing == _FAILED}

@@ -1,4 +1,4 @@
-"""Building a network as an episode: its layers one by one, the output layer, then the learning rate."""
+"""An episode builds a network: its layers one by one, the output layer, and then the learning rate."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -31,7 +31,7 @@ class State(NamedTuple):
 
 
 class Actions:
-    """Everything that an agent can do in a space, and when."""
+    """Lists an agent's actions in a search space, and says which of them are legal in a state."""
 
     def __init__(self, space: Space) -> None:
         self._space, self._output = space, Output(space.task.classes)
@@ -42,7 +42,7 @@ class Actions:
         self.max_layers = space.max_layers if space.max_layers < MAX_LAYERS else _DEPTH_WITHOUT_LIMIT
 
     def of(self, architecture: Architecture) -> list[Action]:
-        """The episode that builds this network, which may come from any space."""
+        """Returns the actions that build this network, which may come from any search space."""
         rate = architecture.learning.lr
         return [*architecture.layers, self._output, *([rate] if rate and self._space.learning_rates else [])]
 
@@ -50,7 +50,7 @@ class Actions:
         return state.has_output and (state.rate is not None or not self._space.learning_rates)
 
     def after(self, state: State, action: Action) -> State | None:
-        """None if the action is not legal in this state."""
+        """Returns the state that the action leads to, or None if the action is not legal in this state."""
         if isinstance(action, float):
             return state._replace(rate=action) if state.has_output else None
         if state.has_output:
@@ -64,7 +64,7 @@ class Actions:
         return State(longer) if spare > 0 or (spare == 0 and self._space.may_end(longer)) else None
 
     def first_legal(self, state: State, preferences: Iterable[int]) -> tuple[int, State] | None:
-        """The first legal one of these places in `all`, and the state that it leads to."""
+        """Returns the first of these indices into `all` whose action is legal, and the state it leads to."""
         for place in preferences:
             if following := self.after(state, self.all[place]):
                 return place, following

@@ -52,12 +52,15 @@ class Agent(Strategy):
 
     @property
     def epsilon(self) -> float:
-        """Falls from 1 in tenths. It depends only on the number of results, so a continued run regains it."""
+        """Returns the chance of a random action, which falls from 1 in steps of 0.1.
+
+        It depends only on the number of results, so a continued run gets the same value again.
+        """
         return max(self._least_epsilon, 1 - 10 * self._results // self._explore / 10)
 
     @cached_property
     def _learner(self) -> ValueLearner:
-        """JAX is loaded only once there is something to learn."""
+        """Builds the learner at its first use, so that the first proposals need not wait for JAX."""
         from hpcnas.strategies.q_learning.learner import ValueLearner
 
         rows = np.stack([row(action, self._actions.extra_features) for action in self._actions.all])
@@ -82,7 +85,7 @@ class Agent(Strategy):
         return state.architecture
 
     def tell(self, evaluations: Sequence[Evaluation]) -> None:
-        """Results that nobody is waiting on (a warm start, a continued run) are worth a longer training."""
+        """Learns from the results, and for longer if no worker waits, as in a warm start or continued run."""
         self._is_offline = not any(result.architecture in self.pending for result in evaluations)
         super().tell(evaluations)
 

@@ -1,4 +1,4 @@
-"""An action as a row of numbers, all of them near the range from 0 to 1.
+"""Encodes an action as a row of numbers, all of them near the range from 0 to 1.
 
 The first 16 columns are the paper's, and the layers of its Table 1 use no others.
 """

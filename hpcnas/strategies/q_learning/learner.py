@@ -19,7 +19,7 @@ Tree = Any
 
 class ValueLearner:
     def __init__(self, value_function: str, rule: Rule, rows: np.ndarray, seed: int) -> None:
-        """`rows` are those of all actions."""
+        """`rows` holds the features of every action, as [actions, columns]."""
         self._function, self._rule, self._rows = VALUE_FUNCTIONS[value_function](rows.shape[1]), rule, rows
         self.blank = self._function.blank(1)
         # Programs run where their arguments lie, also in a process that had already opened a GPU.
@@ -27,18 +27,18 @@ class ValueLearner:
         self._weights, self._moments = _start(self._function, rule, on_cpu)
 
     def score(self, memory: Memory) -> tuple[Memory, np.ndarray]:
-        """For every action at once: the memory after it, and its value."""
+        """Returns, for every action at once, the memory after it and its Q-value."""
         return jax.tree.map(np.asarray, _score(self._function, self._weights, memory, self._rows))
 
     def pick(self, memories: Memory, place: int) -> Memory:
         return jax.tree.map(lambda memory: memory[place : place + 1], memories)
 
     def after(self, rows: np.ndarray) -> Memory:
-        """The memory after one padded episode."""
+        """Returns the memory after one padded episode."""
         return _read(self._function, self._weights, rows)[0]
 
     def fit(self, rows: np.ndarray, targets: np.ndarray) -> None:
-        """One gradient step. `targets` is (episodes, n), for the last n steps of the padded episodes."""
+        """Takes one gradient step. `targets` is [episodes, n], for each padded episode's last n steps."""
         self._weights, self._moments = _fit(
             self._function, self._rule, self._weights, self._moments, rows, targets
         )
@@ -62,7 +62,7 @@ def _score(function: ValueFunction, weights: Tree, memory: Memory, rows: jax.Arr
 
 @partial(jax.jit, static_argnums=0)
 def _read(function: ValueFunction, weights: Tree, rows: jax.Array) -> tuple[Memory, jax.Array]:
-    """From (episodes, steps, columns) to the last memories and Q as (steps, episodes)."""
+    """Reads rows [episodes, steps, columns], and returns the last memories and Q-values [steps, episodes]."""
 
     def step(memory: Memory, row: jax.Array) -> tuple[Memory, Any]:
         following, q = function.apply(weights, memory, row)

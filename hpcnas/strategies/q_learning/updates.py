@@ -23,8 +23,8 @@ _SHORTEST_PADDING = 12  # leaves room for the logs of deeper searches
 class Update(ABC):
     """Keeps the replay buffer: the latest results, up to a window."""
 
-    rules: ClassVar[dict[str, Rule]]  # the usual one for each value function
-    explore: ClassVar[int]  # the usual number of results over which epsilon falls
+    rules: ClassVar[dict[str, Rule]]  # the default for each value function
+    explore: ClassVar[int]  # the default number of results over which epsilon falls
     iterations_per_result: ClassVar[int]
 
     def __init__(self, actions: Actions, rule: Rule, random: Random, window: int) -> None:
@@ -42,7 +42,7 @@ class Update(ABC):
 
     @abstractmethod
     def train(self, learner: ValueLearner, fresh: int, iterations: int) -> None:
-        """`fresh` results have just joined the buffer."""
+        """Fits the learner to the buffer for this many iterations. Its last `fresh` results are new."""
 
 
 class ReplayUpdate(Update):
@@ -107,6 +107,6 @@ class PaperUpdate(Update):
 
 
 def _stretched(rewards: np.ndarray) -> np.ndarray:
-    """Spread from 0 to 1, so that accuracies of 91% and 92% differ as clearly as 10% and 60%."""
+    """Rescales rewards to 0 to 1, so that accuracies of 91% and 92% differ as clearly as 10% and 60%."""
     low = np.quantile(rewards, 0.2)
     return np.clip((rewards - low) / max(rewards.max() - low, 1e-6), 0, 1)

@@ -35,7 +35,7 @@ class Linear(ValueFunction):
 
 
 class Mlp(ValueFunction):
-    """Two hidden layers on the same features."""
+    """Computes Q with two hidden layers, from the same inputs as `Linear`."""
 
     @nn.compact
     def __call__(self, sums: Memory, rows: jax.Array) -> tuple[Memory, jax.Array]:
@@ -46,7 +46,7 @@ class Mlp(ValueFunction):
 
 
 class Lstm(ValueFunction):
-    """The only one that sees the order of the layers."""
+    """Computes Q with an LSTM. It is the only value function that sees the order of the layers."""
 
     @nn.nowrap
     def blank(self, count: int) -> Memory:

@@ -22,7 +22,10 @@ class Algorithm(NamedTuple):
 
 @cache
 def cheapest(window: Window) -> Algorithm:
-    """Toom-Cook suits small kernels and maps, the Fourier transform large ones."""
+    """Returns the algorithm with the fewest multiplications for this window.
+
+    Toom-Cook suits small kernels and maps, and the Fourier transform large ones.
+    """
     forms = [_fourier(window)] + ([_toom_cook(window)] if window.size < _MOST_POINTS else [])
     data, kernel, output = min(forms, key=lambda form: len(form.data))
     return Algorithm(data, kernel, _repeated_block(output[:: window.stride]))
@@ -53,14 +56,14 @@ def _toom_cook(window: Window) -> Algorithm:
 
 
 def _evaluation(points: int, terms: int) -> np.ndarray:
-    """From a polynomial's coefficients to its values at points spread evenly round the projective line."""
+    """Returns the matrix that evaluates a polynomial at points spread evenly round the projective line."""
     angles = np.pi * np.arange(points)[:, None] / points
     powers = np.arange(terms)
     return np.sin(angles) ** powers * np.cos(angles) ** powers[::-1]
 
 
 def _fourier(window: Window) -> Algorithm:
-    """A circular correlation, long enough that only zeros wrap round; three products a frequency."""
+    """Builds a circular correlation so long that only zeros wrap round, with three products a frequency."""
     before, after = window.padding
     period = window.length + max(before, after)
     positions = np.arange((window.outputs - 1) * window.stride + 1) - before

@@ -14,7 +14,7 @@ from hpcnas.training.kernels.windows import along, taps
 _FEW_CHANNELS = 4
 _LONGEST_SIDE = 128  # the transforms are dense, so their cost for a pixel grows with the side
 _VALUE = 20  # moving one value through memory takes as long as this many FLOPs
-_COMPILING = 40e6  # the other forms' loops take this long to compile, for each step of a short training
+_COMPILING = 40e6  # the time to compile `direct` or `planar`, in FLOPs for each step of a short training
 
 
 def convolve(x: Array, kernel: Array, *, stride: int, pad: Padding, dilation: int = 1) -> Array:
@@ -55,7 +55,7 @@ def transformed(x: Array, kernel: Array, *, stride: int, pad: Padding) -> Array:
 
 
 def _fastest(rows: Window, columns: Window, batch: int, channels: int, filters: int) -> Callable:
-    """Picks the form with the least cost of a forward pass and its two gradients, in FLOPs or their equal."""
+    """Picks the form whose forward pass and two gradients cost least, with all costs converted to FLOPs."""
     unfolded_values = rows.outputs * columns.outputs * batch * rows.size * columns.size * channels
     plain = planar if channels <= _FEW_CHANNELS else direct
     plain_cost = unfolded_values * 6 * (filters + _VALUE)

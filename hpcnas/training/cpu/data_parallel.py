@@ -41,7 +41,7 @@ class _SharedInference(NamedTuple):
 
 
 class DataParallelLearner(CpuLearner):
-    """Takes the first slice of each batch, adds the helpers' gradients, and moves the weights."""
+    """Takes the first slice of each batch, adds the helpers' gradients, and updates the weights."""
 
     def __init__(
         self,
@@ -51,7 +51,7 @@ class DataParallelLearner(CpuLearner):
         backend: Backend,
         lent: Sequence[Sequence[int]],
     ) -> None:
-        """`lent` has each helper's cores."""
+        """Starts a helper process on each set of cores in `lent`."""
         self._slices = np.array_split(np.arange(recipe.batch), 1 + len(lent))
         own, *others = (replace(recipe, batch=len(places)) for places in self._slices)
         super().__init__(architecture, task, own, backend)

@@ -70,7 +70,7 @@ class _Graph:
         self._pool_early()
 
     def signature(self, node: _Node) -> tuple:
-        """Returns what tells the node's program from others."""
+        """Returns the node's function and input shapes, which identify its compiled program."""
         return node.function, tuple(self.shapes[name] for name in node.inputs)
 
     def spent(self) -> list[list[Name]]:
@@ -96,7 +96,7 @@ class _Graph:
         return found
 
     def _pool_early(self) -> None:
-        """Moves max pooling before a bias and an activation that rises, which leaves them less work."""
+        """Moves max pooling before a bias and a non-decreasing activation, which leaves them less work."""
         readers = Counter([*self.results, *(name for node in self.nodes for name in node.inputs)])
         for place in range(1, len(self.nodes)):
             activation, pool = self.nodes[place - 1 : place + 1]
@@ -190,7 +190,7 @@ class GraphNetwork:
 
     @cached_property
     def _inference(self) -> tuple[_Graph, list[_Call]]:
-        """Uses training's programs where they give the same result, which spares compiling others."""
+        """Builds the graph for inference. It reuses training's programs where it can, to compile less."""
         graph, calls = _Graph(self._variables, self.batch, training=False), []
         for node, spent in zip(graph.nodes, graph.spent(), strict=True):
             signature = graph.signature(node)

@@ -88,6 +88,6 @@ def _steer_and_move(optimiser: Optimiser, memory: Any, gradient: Array, *rest: A
 
 @lru_cache(KEPT_PROGRAMS)
 def _shared_update(function: Callable, length: int, backend: Backend) -> Callable:
-    """Wraps the function anew for each length, so that JAX frees a program when this cache drops it."""
+    """Jits the function anew for each length, so that JAX frees a program when this cache drops it."""
     how = {"static_argnums": 0, "donate_argnums": 1} if function in (_steer, _steer_and_move) else {}
     return backend.jit(lambda *arguments: function(*arguments), **how)

@@ -1,4 +1,4 @@
-"""Many arrays as one vector of a round length, so that one compiled update serves every network."""
+"""Packs many arrays into one vector of a round length, so that networks can share a compiled update."""
 
 import math
 from typing import Any
@@ -9,7 +9,7 @@ from hpcnas.architecture import Shape
 from hpcnas.training.variables import Arrays
 
 _ALIGNMENT = 16  # values; JAX uses a NumPy view without copying it only if it starts on 64 bytes
-_LEAST, _STRIDE = 1 << 13, 1 << 18  # lengths double from the one to the other, then go up in steps of it
+_LEAST, _STRIDE = 1 << 13, 1 << 18  # lengths double from _LEAST to _STRIDE, then grow by _STRIDE
 
 
 class Packing:

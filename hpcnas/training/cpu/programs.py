@@ -1,4 +1,4 @@
-"""One piece of a block at one shape, compiled once and shared by every network that contains it."""
+"""Compiles each piece of a block once for its shape, and shares it among all networks that contain it."""
 
 from collections.abc import Callable, Sequence
 from functools import lru_cache
@@ -20,7 +20,7 @@ Places = tuple[int, ...]
 
 
 class Program:
-    """Computes a function. It never changes once it is built, so threads can share it."""
+    """Holds a function compiled for fixed shapes. It never changes, so threads can share it."""
 
     def __init__(self, function: Callable, inputs: Shapes, backend: Backend) -> None:
         self._forward = _compile(lambda *arrays: function(*arrays), inputs, backend)

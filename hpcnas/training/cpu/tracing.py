@@ -114,7 +114,10 @@ def _results(kernel: Kernel, *inputs: Any) -> tuple:
 
 
 def _cut(block: Block, shape: Shape, training: bool, kernels_for: Callable[[Array], Kernels]) -> Trace | None:
-    """Returns None if a tuned operation gets an argument in the wrong layout, such as a computed kernel."""
+    """Traces the block and cuts it into pieces.
+
+    It returns None if a tuned operation gets an argument in the wrong layout, such as a computed kernel.
+    """
     variables = declared(block, shape[1:])
 
     def apply(x: Array, key: Array, *values: Array) -> tuple:

@@ -15,7 +15,7 @@ def normalise(x: Array, scale: Array, bias: Array, mean: Array, var: Array, *, r
 
 
 def normalise_batch(x: Array, scale: Array, bias: Array, *, relu: bool) -> tuple[Array, Array, Array]:
-    """Has a gradient of its own, in which the returned moments count as constants."""
+    """Normalises by the batch's statistics. Its custom gradient treats the returned moments as constants."""
     return _normalise_batch(x, scale, bias, relu)
 
 

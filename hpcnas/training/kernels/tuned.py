@@ -1,4 +1,4 @@
-"""Which tuned kernel stands in for which operation."""
+"""Maps each operation to the tuned kernel that replaces it."""
 
 from collections.abc import Callable
 from functools import lru_cache, partial

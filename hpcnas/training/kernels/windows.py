@@ -14,7 +14,7 @@ _MOST_COPIED = 1 << 18
 
 
 def taps(window: Window, padded: Array, axis: int) -> list[Array]:
-    """Returns, for each place in the window, what it sees as the window slides."""
+    """Returns, for each offset in the window, the slice of the input that it reads as the window slides."""
     span = (window.outputs - 1) * window.stride + 1
     return [lax.slice_in_dim(padded, tap, tap + span, window.stride, axis) for tap in range(window.size)]
 
