@@ -40,7 +40,7 @@ class Placed(NamedTuple):
 
 
 class Origin(NamedTuple):
-    """Says how a mutation or a crossover made an architecture, so that weights can follow their layers."""
+    """Says how a mutation or a crossover made an architecture, layer by layer."""
 
     parent: Architecture
     sources: tuple[int | None, ...]  # for each layer, the parent's layer that it came from; None if it is new

@@ -101,7 +101,7 @@ def _evaluate(_: Launch, arguments: Arguments) -> None:
     from hpcnas.workflow.evaluating import evaluate
 
     import_user_code({"blocks": arguments.get("blocks", [])})
-    print(evaluate(arguments["folder"], arguments["data"], arguments.get("out", Path("evaluation"))))
+    print(evaluate(arguments["folder"], arguments["data"], arguments.get("out")))
 
 
 def _export(_: Launch, arguments: Arguments) -> None:
@@ -185,7 +185,7 @@ COMMANDS = {
             "--out": {
                 "metavar": "FOLDER",
                 "type": Path,
-                "help": "for the two CSV files (default evaluation)",
+                "help": "for the two CSV files (default evaluation/MODEL/DATA)",
             },
         },
         ("blocks",),

@@ -90,9 +90,9 @@ class Dataset:
                 yield {"file": file, "label": self.class_names[label], "split": SPLITS[code], "group": name}
 
     def record_of_training(self, indices: np.ndarray) -> bytes:
-        """Returns a record, for `DataOptions.trained_on`, of these images and of those recorded before."""
+        """Returns a record for `DataOptions.trained_on`: of these images, `val`, and all earlier ones."""
         hashes = store.read(self.folder)[1]["hash"]
-        return training_record.make(self.folder, hashes, indices, self.options.trained_on)
+        return training_record.make(self.folder, hashes, indices, self.val, self.options.trained_on)
 
 
 def open_dataset(folder: str | Path, options: DataOptions = DataOptions()) -> Dataset:  # noqa: B008
@@ -101,14 +101,15 @@ def open_dataset(folder: str | Path, options: DataOptions = DataOptions()) -> Da
     about, records, images = store.read(folder)
     labels, users_groups = records["label"].copy(), records["group"].copy()
     copies = duplicates.read(folder)
-    seen = np.zeros(len(labels), bool)
+    seen, validated = np.zeros((2, len(labels)), bool)
     if options.trained_on:
         seen = groups.touching(copies, training_record.find(folder, records["hash"], options.trained_on))
+        validated = training_record.validated_on(records["hash"], options.trained_on)
 
     together = users_groups
     if options.format > 1 and (copies != np.arange(len(copies))).any():
         together = groups.union(copies, groups.by_value(users_groups)).astype(np.int32)
-    chosen = splits.split(labels, together, records["split"], seen, options)
+    chosen = splits.split(labels, together, records["split"], seen, validated, options)
     train, val, test = chosen
     leaks = checks.leaks(chosen, copies, users_groups, seen)
 

@@ -28,7 +28,12 @@ class Splits(NamedTuple):
 
 
 def split(
-    labels: np.ndarray, groups: np.ndarray, given: np.ndarray, seen: np.ndarray, options: DataOptions
+    labels: np.ndarray,
+    groups: np.ndarray,
+    given: np.ndarray,
+    seen: np.ndarray,
+    validated: np.ndarray,
+    options: DataOptions,
 ) -> Splits:
     """Keeps the splits that the data has, and draws the missing ones from its training images.
 
@@ -37,6 +42,7 @@ def split(
         groups: Each image's group.
         given: The data's own split of each image: 0, 1 or 2.
         seen: A mask of the images that a saved model was trained on, which are never drawn.
+        validated: A mask of the images on which it was chosen, which are never drawn for the test split.
         options: The sizes and the seed.
     """
     train, val, test = (np.flatnonzero(given == code) for code in range(3))
@@ -63,11 +69,16 @@ def split(
     if len(test):
         test = thin("test", test, options.test_size)
     else:
-        barred = seen | touching(groups, val)
+        known = seen | touching(groups, validated)
+        barred = known | touching(groups, val)
         # Where the data's own validation split reaches into nearly every group, no test split can avoid it.
         if options.format == 1 or np.count_nonzero(~barred[train]) < (options.test_size or share):
-            barred = seen
-        taken = draw("test", options.test_size, min(share, MOST_TEST), barred, spare=1 if len(val) else 2)
+            barred = known
+        if has_earlier_val := bool((validated & ~seen)[train].any()):
+            needed = options.test_size or min(share, max(classes, FEWEST_UNSEEN))
+            _check_unseen("test", np.count_nonzero(~known[train]), needed)
+        spare = 1 if len(val) or has_earlier_val else 2
+        taken = draw("test", options.test_size, min(share, MOST_TEST), barred, spare)
         test, train = train[taken], train[~taken]
 
     if len(val):
@@ -116,9 +127,10 @@ def _check_size(what: str, size: int | None, least: int, most: int) -> None:
 
 def _check_unseen(what: str, unseen: int, needed: int) -> None:
     if unseen < needed:
+        used = "trained or validated" if what == "test" else "trained"
         raise InputError(
             f"Cannot set {what} images aside: that needs {needed:,} images that the saved model was not "
-            f"trained on, and {unseen:,} are left. Add new images, or give the data its own validation and "
+            f"{used} on, and {unseen:,} are left. Add new images, or give the data its own validation and "
             "test splits."
         )
 

@@ -1,13 +1,14 @@
 """Writes and reads the record of the images that a saved model was trained on.
 
-The record is an NPZ file with each image's hash and signature, sorted by hash. It holds no pixels, labels or
-file names.
+The record is an NPZ file with each image's hash and signature, sorted by hash, and with the hashes of the
+validation images that chose the model. It holds no pixels, labels or file names.
 """
 
 import io
 import zipfile
 import zlib
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,10 +19,16 @@ from hpcnas.errors import InputError
 _COPIES, _JOINED = "copies.npy", "joined.npz"
 
 
-def make(folder: Path, hashes: np.ndarray, indices: np.ndarray, earlier: str | None) -> bytes:
+class _Record(NamedTuple):
+    hashes: np.ndarray
+    signatures: np.ndarray
+    val_hashes: np.ndarray
+
+
+def make(folder: Path, hashes: np.ndarray, train: np.ndarray, val: np.ndarray, earlier: str | None) -> bytes:
     """Returns the record of these images of a cache entry, added to the record in the file `earlier`."""
-    hashes, signatures = hashes[indices], duplicates.read_signatures(folder)[indices]
-    return _packed([*([_read(earlier)] if earlier else []), (hashes, signatures)])
+    record = _Record(hashes[train], duplicates.read_signatures(folder)[train], hashes[val])
+    return _packed([*([_read(earlier)] if earlier else []), record])
 
 
 def share(paths: list[Path]) -> Path:
@@ -33,17 +40,17 @@ def share(paths: list[Path]) -> Path:
     )
 
 
-def _packed(records: list[tuple[np.ndarray, np.ndarray]]) -> bytes:
-    hashes, signatures = map(np.concatenate, zip(*records, strict=True))
+def _packed(records: list[_Record]) -> bytes:
+    hashes, signatures, val_hashes = map(np.concatenate, zip(*records, strict=True))
     hashes, first = np.unique(hashes, return_index=True)
     file = io.BytesIO()
-    np.savez(file, hashes=hashes, signatures=signatures[first])
+    np.savez(file, hashes=hashes, signatures=signatures[first], val_hashes=np.unique(val_hashes))
     return file.getvalue()
 
 
 def find(folder: Path, hashes: np.ndarray, path: str) -> np.ndarray:
     """Returns a mask of the images of a cache entry that are in the record at `path`, or are near copies."""
-    old_hashes, old_signatures = _read(path)
+    old_hashes, old_signatures, _ = _read(path)
     seen = np.isin(hashes, old_hashes)
     # The recorded images that are here unchanged have had their copies found already.
     missing = old_signatures[~np.isin(old_hashes, hashes)]
@@ -58,9 +65,14 @@ def find(folder: Path, hashes: np.ndarray, path: str) -> np.ndarray:
     return seen
 
 
+def validated_on(hashes: np.ndarray, path: str) -> np.ndarray:
+    """Returns a mask of the images on which the model with the record at `path` was chosen."""
+    return np.isin(hashes, _read(path).val_hashes)
+
+
 def recognise(hashes: np.ndarray, signatures: np.ndarray, path: str) -> tuple[np.ndarray, np.ndarray]:
     """Returns masks of the images that are in the record at `path`, and of near copies among the rest."""
-    old_hashes, old_signatures = _read(path)
+    old_hashes, old_signatures, _ = _read(path)
     identical, near = np.isin(hashes, old_hashes), np.zeros(len(hashes), bool)
     others = np.flatnonzero(~identical)
     near[others[_near_copies(signatures[others], old_signatures)]] = True
@@ -79,12 +91,13 @@ def _reach(spacing: neighbours.Spacing) -> np.ndarray:
     return np.maximum(0.45 * spacing.nearby, 0.1 * spacing.usual).clip(0, 0.2)
 
 
-def _read(path: str) -> tuple[np.ndarray, np.ndarray]:
+def _read(path: str) -> _Record:
     try:
         with Path(path).open("rb") as file:
             record = np.lib.npyio.NpzFile(file)
             hashes = record["hashes"].astype("<u8").ravel()
-            return hashes, record["signatures"].astype("<i2").reshape(len(hashes), thumbnails.SIGNATURE_SIZE)
+            signatures = record["signatures"].astype("<i2").reshape(len(hashes), thumbnails.SIGNATURE_SIZE)
+            return _Record(hashes, signatures, np.asarray(record.get("val_hashes", ()), "<u8").ravel())
     except (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile, zlib.error) as error:
         raise InputError(
             f"Cannot read {path}, the record of the images that the saved model was trained on ({error}). "

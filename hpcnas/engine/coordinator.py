@@ -199,6 +199,7 @@ class Coordinator:
             is_starting=assignment.is_starting,
             role=assignment.role,
             search_trial=assignment.search_trial,
+            steps_before=job.steps_before if isinstance(job, FullJob) else 0,
             turn_s=job.max_train_s if isinstance(job, FullJob) else None,
         )
 

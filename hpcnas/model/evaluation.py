@@ -13,6 +13,7 @@ import numpy as np
 from hpcnas.data import Preprocessing, arrays, find_images, groups, labels, store, thumbnails, training_record
 from hpcnas.data.contents import Contents, Part, counted, examples
 from hpcnas.data.decode import decode_files, progress
+from hpcnas.data.formats.table import plain_number
 from hpcnas.data.sources import read_contents
 from hpcnas.errors import InputError
 from hpcnas.model.metrics import TITLES, Score, measure, scores_csv
@@ -141,12 +142,14 @@ class Evaluator:
         if not self.record or not self.record.is_file() or not self.record.stat().st_size:
             return None, "The model has no record of its training images, so it may have seen some of these."
         identical, near = training_record.recognise(hashes, signatures, str(self.record))
-        if not (seen := identical | near).any():
-            return 0, "The model was trained on none of these images."
-        note = f"Of these {len(seen):,} images, the model was trained on {identical.sum():,}"
-        note += f", and {near.sum():,} look like copies of its training images." if near.any() else "."
-        if not seen.all():
-            note += f" Without them, accuracy is {(answers.answers == answers.labels)[~seen].mean():.2%}."
+        seen, note = identical | near, "The model was trained on none of these images."
+        if seen.any():
+            note = f"Of these {len(seen):,} images, the model was trained on {identical.sum():,}"
+            note += f", and {near.sum():,} look like copies of its training images." if near.any() else "."
+        if (validated := training_record.validated_on(hashes, str(self.record)) & ~seen).any():
+            note += f" It was chosen on {validated.sum():,}, which were its validation images."
+        if (new := ~(seen | validated)).any() and not new.all():
+            note += f" Without them, accuracy is {(answers.answers == answers.labels)[new].mean():.2%}."
         return int(seen.sum()), note
 
 
@@ -189,6 +192,9 @@ def _match_classes(
         spelt = {text: labels.clean(names_of_numbers[int(text)]) for text in counts}
         # A model that was trained on the bare numbers knows the classes by those.
         names = spelt if own.keys() & spelt.values() or not own.keys() & counts else names
+    # A table's reader turns 1.0 into 1, but a folder of that name has made a class "1.0".
+    as_in_tables = {plain_number(name): name for name in class_names}
+    names = {text: name if name in own else as_in_tables.get(name, name) for text, name in names.items()}
     if not own.keys() & names.values():
         raise InputError(
             f"the data's classes ({examples(names.values())}) are none of the model's ({examples(own)}). "

@@ -42,6 +42,10 @@ class OnnxGraph:
             raise InputError(f"the ONNX form of layer {place} asks for {name}, but has {', '.join(own)}")
         return self.weights[saved]
 
+    def kernel(self, name: str = "kernel") -> np.ndarray:
+        """Returns a convolution's kernel in ONNX's order: filters, channels, height, width."""
+        return self.weight(name).transpose(3, 2, 0, 1)
+
     def child(self, block: Block, name: str, x: str, shape: Shape) -> str:
         """Adds the nodes of the block that the Flax module has as its child `name`."""
         return block.onnx(replace(self, layer=self.layer or block, path=(*self.path, name)), x, shape)

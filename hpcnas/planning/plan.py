@@ -20,3 +20,8 @@ class Plan:
     finalists: int = 0  # that are trained even if they must take turns, since there is time to spare
     step_s: float = 0.0  # that the first starting network is expected to take
     most_gpus: int = 1  # that share a finalist's training
+
+    @property
+    def likely_epochs(self) -> float:
+        """The epochs that a finalist is expected to get, or all that it may take if that is unknown."""
+        return self.expected_epochs or self.final_epochs

@@ -35,7 +35,7 @@ def warp_text(policy: Policy) -> str:
 
 def with_learning_choices(plan: Plan, problem: Problem, found: Measurements, policy: Policy) -> Plan:
     """Adds to a plan the learning settings that its candidates choose from."""
-    recipe, epochs = problem.recipe, plan.expected_epochs or plan.final_epochs
+    recipe, epochs = problem.recipe, plan.likely_epochs
     # An epoch of fewer images has fewer steps in which to forget them.
     doublings = round(math.log2(policy.usual_images / problem.images) / 2)
     is_long = recipe.steps(epochs, problem.images) >= policy.long_steps
@@ -89,7 +89,7 @@ def final_augmentation(
     if not problem.plans_augmentation:
         return FinalAugmentation(flips_at_test_time=flips)
     # Each network of a front would need its own comparison, so there nothing is tried that is not safe.
-    epochs = plan.expected_epochs or plan.final_epochs
+    epochs = plan.likely_epochs
     tries_undecided = epochs >= policy.epochs_for_undecided and not problem.pareto
     usable = found.tolerated | found.undecided if tries_undecided else found.tolerated
     sizes = {text for text in first_tried(problem.task, policy) if text != FLIP}
@@ -119,7 +119,7 @@ def _augmentation(
     plan: Plan, problem: Problem, found: Measurements, allowed: frozenset[str], policy: Policy
 ) -> dict[str, list]:
     """Returns the choices of augmentation, given those that are allowed. The search starts from the first."""
-    epochs, side = plan.expected_epochs or plan.final_epochs, min(problem.task.shape[:2])
+    epochs, side = plan.likely_epochs, min(problem.task.shape[:2])
     sizes = [0]
     for size in shifts(problem.task, policy):
         if size and f"shift({size})" not in allowed:

@@ -13,7 +13,7 @@ from hpcnas.spaces.default import least_flops, usual_flops
 def is_brief(plan: Plan, problem: Problem, policy: Policy) -> bool:
     """Says whether the search's trainings are so short that a small lead says nothing about a full one."""
     longest = plan.search_steps * policy.halving_factor ** (plan.rungs - 1)
-    final_steps = problem.recipe.steps(plan.expected_epochs or plan.final_epochs, problem.images)
+    final_steps = problem.recipe.steps(plan.likely_epochs, problem.images)
     return longest < min(max(policy.brief_share * final_steps, policy.brief_steps), policy.ample_steps)
 
 

@@ -1,5 +1,6 @@
 """Says how a run was made: as a paragraph for a paper's methods, and as the command that repeats it."""
 
+import re
 import shlex
 from collections.abc import Iterator
 from dataclasses import replace
@@ -67,7 +68,7 @@ def _data(run: Run) -> Iterator[str]:
     height, width, channels = data.shape
     yield (
         f"The data ({data.name}; {len(data.class_names):,} classes) comprised {data.train:,} training, "
-        f"{data.val:,} validation and {data.test:,} test images, of {height} by {width} pixels and "
+        f"{data.val:,} validation and {data.test:,} test images, read at {height} by {width} pixels with "
         f"{_counted(channels, 'channel')}."
     )
 
@@ -112,6 +113,8 @@ def _training(run: Run, winner: Trial) -> Iterator[str]:
     if winner.role == "baseline":
         yield "It is the baseline, on which no network of the search improved."
     yield f"The model has {winner.params:,} parameters and takes {winner.flops:,} FLOPs for an image."
+    if size := re.match(r"resize\((\d+),(\d+)\)", winner.architecture):
+        yield f"Its first layer resizes the images to {size[1]} by {size[2]} pixels."
     for source in run.info.pretrained:
         if source.name == winner.pretrained:
             revision = f", revision {source.revision[:12]}" if source.revision else ""
@@ -135,9 +138,14 @@ def _training(run: Run, winner: Trial) -> Iterator[str]:
     settings = [f"batches of {winner.batch or recipe.batch}", f"{rate} of {recipe.lr:g}"]
     settings += [f"a weight decay of {recipe.wd:g}"] * bool(recipe.wd)
     yield (
-        f"It was trained for {winner.epochs:.3g} epochs to minimise {loss}, "
+        f"It was trained for {float(f'{winner.epochs:.3g}'):,g} epochs to minimise {loss}, "
         f"by {_OPTIMISERS[recipe.optimiser]}, with {_listed(settings)}."
     )
+    if winner.steps_before:
+        yield (
+            f"Of its {winner.steps:,} steps, it took the first {winner.steps_before:,} as a candidate of the "
+            "search, with shorter schedules and possibly less augmentation."
+        )
     if recipe.train_on_val and winner.role == "trained":
         yield "It was trained on the validation images as well as the training images."
     augmentations = {

@@ -46,7 +46,10 @@ def draw_pareto(run: Run, front: list[Trial], winner: Trial | None) -> Figure:
     axes = figure.subplots()
     _candidates(axes, *points(candidates))
     axes.step(*points(front), "o-", where="post", color=style.BLUE, label="Pareto front")
-    if origin := [trial for trial in candidates if winner and trial.architecture == winner.architecture]:
+    # A finalist's own text may differ from its candidate's, by further augmentation.
+    searched = run.history.succeeded("search")
+    sources = [trial.architecture for trial in searched if winner and trial.trial == winner.search_trial]
+    if origin := [trial for trial in candidates if trial.architecture in sources]:
         ring = {"markersize": 9, "markerfacecolor": "none", "markeredgewidth": 1.3}
         axes.plot(*points(origin), "o", color=style.RED, label="The winner, as a candidate", **ring)  # type: ignore[arg-type]
     axes.set(xscale="log", xlabel=label)

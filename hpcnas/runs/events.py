@@ -57,6 +57,7 @@ class Order:
     search_trial: int | None = None  # the candidate that a full training or a probe came from
     # Of a full training:
     role: Role | None = None
+    steps_before: int = 0  # that it has had in the search
     turn_s: float | None = None  # its share of the time, if trainings take turns
 
 

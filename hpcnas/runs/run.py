@@ -20,7 +20,8 @@ from hpcnas.runs.lock import RunLock, lock_run
 from hpcnas.runs.ranking import best_first
 from hpcnas.runs.recognition import looks_own
 
-FOLDERS = ("best", "ensemble", "figures", "front", "tables", "weights")  # that a run makes in its own
+# The folders that a run makes in its own.
+FOLDERS = (saved_model.BEST, saved_model.ENSEMBLE, "figures", "front", "tables", "weights")
 TEST_PREDICTIONS, TEST_METRICS, IMAGES_PAGE = "test-predictions.csv", "test-metrics.csv", "images.html"
 _JOURNAL = "journal.jsonl"
 _FIGURES = ("progress", "pareto", "architecture", "learning-curve", "confusion", "timeline")
@@ -67,7 +68,7 @@ class Run:
 
     def saved_winner(self) -> Trial | None:
         """Returns the full training that `best/` holds, even if the journal's line about it is lost."""
-        history, best = self.history, self.path / "best"
+        history, best = self.history, self.path / saved_model.BEST
         if not all((best / name).is_file() for name in (saved_model.CARD, saved_model.WEIGHTS)):
             return None
         try:

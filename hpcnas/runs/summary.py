@@ -10,7 +10,7 @@ from hpcnas.runs.events import Trial
 from hpcnas.runs.history import History
 from hpcnas.runs.ranking import best_first
 from hpcnas.runs.run import Run
-from hpcnas.runs.saved_model import CARD, ENSEMBLE
+from hpcnas.runs.saved_model import BEST, CARD, ENSEMBLE
 from hpcnas.runs.tables import SummaryRow, ensemble_cells, seed_rows, winner_of
 from hpcnas.runs.verdict import verdict
 from hpcnas.training.metric_names import TITLES, Metric
@@ -33,7 +33,7 @@ def summarise(run: Run) -> str:
         )
     state = "Finished" if history.done else "Not finished"
     lines.append(f"{state} after {format_duration(history.elapsed_s)}. Results are in {run.path}")
-    if history.winner is not None and (run.path / "best" / CARD).is_file():
+    if history.winner is not None and (run.path / BEST / CARD).is_file():
         lines[-1] += f", and the model in {run.path / 'best'}"
     return "\n".join(lines)
 

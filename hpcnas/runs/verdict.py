@@ -81,12 +81,17 @@ def _judge_paired(test: PairedTest, of_seeds: float | None) -> str:
 def _costs(winner: Trial, baseline: Trial) -> str:
     """Says whether the two cost the same to run and to train, without which the comparison is not fair."""
     size = baseline.flops / max(winner.flops, 1)
-    training = size * baseline.epochs / winner.epochs if winner.epochs else size
+    training = _training_flops(baseline) / _training_flops(winner) if winner.epochs else size
     is_equal = all(1 / _EQUAL_COST <= ratio <= _EQUAL_COST for ratio in (size, training))
     return (
         f"Their costs {'are about equal' if is_equal else 'differ'}: the baseline has {size:.2f} times the "
         f"winner's FLOPs for an image, and {training:.2f} times in training."
     )
+
+
+def _training_flops(final: Trial) -> float:
+    """Returns the forward FLOPs of a whole training, for each image. Test-time flips play no part in it."""
+    return final.epochs * max(final.flops, 1) / (2 if "tta(2)" in final.architecture else 1)
 
 
 def _variance_of_images(test: Trial, metric: Metric) -> float:

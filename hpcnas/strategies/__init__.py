@@ -1,11 +1,11 @@
 """The search strategies. Each has its own module and an ask-and-tell interface, and none uses MPI."""
 
-import pkgutil
 from random import Random
 from typing import Any
 
-from hpcnas.errors import InputError, reason_for
+from hpcnas.errors import InputError
 from hpcnas.spaces import Space
+from hpcnas.spaces.loading import load_subclass
 from hpcnas.strategies.strategy import Evaluation, Strategy
 
 # By name, so that a strategy's libraries load only when it is chosen.
@@ -24,17 +24,7 @@ __all__ = ["STRATEGIES", "Evaluation", "Strategy", "create", "resolve"]
 
 def resolve(name: str) -> type[Strategy]:
     """Returns the class of a strategy. `name` is one of STRATEGIES, or a user's module:Class."""
-    if name not in STRATEGIES and ":" not in name:
-        raise InputError(
-            f"there is no strategy {name!r}: choose from {', '.join(STRATEGIES)}, or module:Class"
-        )
-    try:
-        kind = pkgutil.resolve_name(STRATEGIES.get(name, name))
-    except Exception as error:  # the user's code can raise anything
-        raise InputError(f"cannot load the strategy {name}: {reason_for(error)}") from None
-    if not (isinstance(kind, type) and issubclass(kind, Strategy)):
-        raise InputError(f"{name} is not a subclass of hpcnas.strategies.Strategy")
-    return kind
+    return load_subclass(STRATEGIES.get(name, name), Strategy, STRATEGIES)  # type: ignore[type-abstract]
 
 
 def create(name: str, space: Space, random: Random, options: dict[str, Any] | None = None) -> Strategy:

@@ -83,6 +83,7 @@ class ScoringJob(Job):
     purpose = "test"
     weights: str
     keep_beside: str | None = None  # the file of weights beside which it leaves its logits
+    temperature: float = 1.0  # that calibrates them, on which the AUC of several classes depends
 
 
 @dataclass(frozen=True)

@@ -168,7 +168,9 @@ class _Work:
         job = self.job
         if isinstance(job, ScoringJob):
             with self.timing("validate_s"):
-                return self.scorer.test(load_file(job.weights), job.keep_beside, self.trainer.backend.layout)
+                return self.scorer.test(
+                    load_file(job.weights), job.keep_beside, self.trainer.backend.layout, job.temperature
+                )
         if isinstance(job, ProbeJob) and job.start_from and not job.steps:
             with self.timing("validate_s"):
                 return self.scorer.try_augmentations(

@@ -48,7 +48,9 @@ class Scorer:
             kept_arrays.store(beside, "val", logits)
         return self._score(indices, logits, leaked)
 
-    def test(self, weights: Arrays, beside: str | None = None, layout: str = "NHWC") -> Outcome:
+    def test(
+        self, weights: Arrays, beside: str | None = None, layout: str = "NHWC", temperature: float = 1
+    ) -> Outcome:
         """Scores the test images, with their confusion matrix.
 
         If `beside` names a file of weights, the arrays that calibration and the report need are saved next
@@ -63,7 +65,7 @@ class Scorer:
             if kept_arrays.read(beside, "val") is None:  # as with a candidate that is saved as it is
                 self.validate(weights, self.data.val, beside=beside)
         confusion = metrics.confusion(self.data.labels[test], logits)
-        return replace(self._score(test, logits, self.data.leaked_test), confusion=confusion)
+        return replace(self._score(test, logits / temperature, self.data.leaked_test), confusion=confusion)
 
     def try_augmentations(self, weights: Arrays, augmentations: Sequence[str], thorough: bool) -> Outcome:
         """Scores a sample of the validation images, and judges each augmentation on it.

@@ -8,11 +8,16 @@ from hpcnas.runs.ownership import refuse_users_files
 from hpcnas.workflow.loading import check_out_is_not_data
 
 
-def evaluate(folder: Path, data: str, out: Path) -> str:
+def evaluate(folder: Path, data: str, out: Path | None) -> str:
     """Scores a saved model, writes the two tables, and returns the text to print."""
-    out = out.expanduser()
+    out = out.expanduser() if out else Path("evaluation", _name_of(folder), _name_of(Path(data)))
     check_out_is_not_data(out, data)
     refuse_users_files(out, dict.fromkeys(FILES, b""))
     evaluation = load(folder).evaluate(data)
     evaluation.write(out)
     return f"{evaluation}\nThe metrics by class and the predictions are in {out}"
+
+
+def _name_of(path: Path) -> str:
+    """Names a folder after a path's last two parts, since the last alone is often just `best` or `test`."""
+    return "-".join(path.expanduser().resolve().parts[1:][-2:] if path.expanduser().exists() else [path.name])

@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 from safetensors.numpy import save
 
+from hpcnas.architecture.blocks import Resize
+from hpcnas.architecture.blocks.backbone import COLOURS
 from hpcnas.atomic import write_atomically
 from hpcnas.config.settings import Settings, validate
 from hpcnas.data import Dataset, cache, store
@@ -113,7 +115,10 @@ def _start_weights(model: Model, data: Dataset) -> bytes:
 
 def _for_channels(model: Model, channels: int) -> dict[str, np.ndarray]:
     """Spreads the first kernel over other channels, so that it answers a grey image as it did."""
-    kernel = model.weights.get("0.kernel")
-    if kernel is None or kernel.ndim != 4 or kernel.shape[2] != model.task.shape[2]:
-        raise InputError(f"the model takes {model.task.shape[2]} channels, and these images have {channels}")
-    return {"0.kernel": np.repeat(kernel.sum(2, keepdims=True) / channels, channels, axis=2)}
+    layers = model.architecture.layers
+    first = next((place for place, layer in enumerate(layers) if not isinstance(layer, Resize)), 0)
+    for name in f"{first}.kernel", f"{first}.{COLOURS}.kernel":
+        kernel = model.weights.get(name)
+        if kernel is not None and kernel.ndim == 4 and kernel.shape[2] == model.task.shape[2]:
+            return {name: np.repeat(kernel.sum(2, keepdims=True) / channels, channels, axis=2)}
+    raise InputError(f"the model takes {model.task.shape[2]} channels, and these images have {channels}")

@@ -39,7 +39,7 @@ def judge_with_fittest(
     run, history, began_s = coordinator.run, coordinator.run.history, coordinator.now()
     if not (judge := run.fittest_kept_candidate()):
         return
-    final_steps = problem.recipe.steps(plan.expected_epochs or plan.final_epochs, problem.images)
+    final_steps = problem.recipe.steps(plan.likely_epochs, problem.images)
     weights: str | None = str(run.weights_of(judge.trial, "search"))
     done, more = judge.steps, 0
     if judge.folds > 1:  # a fold's weights have trained on validation images

@@ -61,7 +61,10 @@ def conclude(opened: OpenRun, limits: Limits = Limits(), saves_front: bool = Fal
     baseline = _fairest_baseline(fresh, winner)
     tested = [*(final for final in fresh if final.role == "trained"), *baseline, *models.values()]
     tested += combination.members if combination else []
-    _test(opened, {final.trial: run.weights_of(final.trial) for final in tested})
+    _test(
+        opened,
+        {final.trial: (run.weights_of(final.trial), trained.temperature(final) or 1) for final in tested},
+    )
     for folder, final in uncalibrated.items():
         if trained.temperature(final):  # its test has scored the validation images too
             trained.save(final, folder)
@@ -98,7 +101,7 @@ def revisit(opened: OpenRun) -> None:
     weights = run.path.resolve() / saved_model.BEST / saved_model.WEIGHTS
     if history.winner not in (test.trial for test in history.succeeded("test")) and weights.exists():
         opened.start_workers()
-        _test(opened, {history.winner: weights})
+        _test(opened, {history.winner: (weights, 1)})
         winner = history.finished("final")[history.winner]
         # The saved weights hold their temperature, if they have one, so their logits need no other.
         kept_arrays.path_of(run.weights_of(winner.trial), "val").unlink(missing_ok=True)
@@ -193,16 +196,22 @@ def _tunes_a_backbone(final: Trial) -> bool:
     return any(isinstance(layer, Backbone) and layer.tune for layer in parse(final.architecture).layers)
 
 
-def _test(opened: OpenRun, weights: dict[int, Path]) -> None:
-    """Scores full trainings on the test images. `weights` has a file for the number of each."""
+def _test(opened: OpenRun, weights: dict[int, tuple[Path, float]]) -> None:
+    """Scores full trainings on the test images. `weights` has each one's file and temperature."""
     coordinator, history = opened.coordinator, opened.coordinator.run.history
     finals, run = history.finished("final"), coordinator.run
     jobs = [
         Assignment(
             number,
-            ScoringJob(finals[number].architecture, opened.recipe, str(file), str(run.weights_of(number))),
+            ScoringJob(
+                finals[number].architecture,
+                opened.recipe,
+                str(file),
+                str(run.weights_of(number)),
+                temperature,
+            ),
         )
-        for number, file in weights.items()
+        for number, (file, temperature) in weights.items()
     ]
     # A fine-tuned backbone is scored by as many cores as trained it, which its deadline has counted on.
     shared = (finals[number] for number in weights if not coordinator.allocation.on_gpus)

@@ -37,7 +37,7 @@ class Gated(Block):
 
     def onnx(self, graph, x, shape):
         def convolve(name):
-            kernel = graph.weight(f"{name}.kernel").transpose(3, 2, 0, 1)
+            kernel = graph.kernel(f"{name}.kernel")
             window = graph.window(shape, self.k, 1, "same")
             return graph.node("Conv", x, kernel, graph.weight(f"{name}.bias"), **window)
 

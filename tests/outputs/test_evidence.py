@@ -189,6 +189,15 @@ def test_classes_are_matched_by_name_and_training_images_are_counted(run):
         model.evaluate(new)
 
 
+def test_evaluations_of_other_data_do_not_replace_each_other(run, capsys):
+    for site in "leeds", "york":
+        command(capsys, "evaluate", run.path, write_folders(Path(site, "test"), *faint_stripes(9, 4)))
+    assert sorted(file.parent.name for file in Path("evaluation").glob("*/*/metrics.csv")) == [
+        "leeds-test",
+        "york-test",
+    ]
+
+
 def test_evaluate_leaves_out_unreadable_files_and_spares_the_users(run, capsys):
     data = write_folders(Path("data"), *faint_stripes(9, 4))
     (data / "low/1.png").write_text("no image")

@@ -4,6 +4,7 @@ import shutil
 
 import numpy as np
 import pytest
+from PIL import Image
 from safetensors.numpy import save_file
 
 import hpcnas
@@ -65,7 +66,40 @@ def test_new_classes_are_learnt_and_old_training_images_are_never_held_out(first
     assert (hpcnas.load(run.path).predict(images) == labels).mean() > 0.95
     before, after = ([row["split"] for row in rows(path / "splits.csv")] for path in (first, run.path))
     assert {now for was, now in zip(before, after, strict=False) if was == "train"} == {"train"}
+    assert ("val", "test") not in zip(before, after, strict=False)
     assert {"val", "test"} <= set(after[300:])
+
+
+def test_on_the_same_images_the_test_split_holds_none_that_chose_the_model(first, tmp_path):
+    run = fine_tune(first, first.parent / "data.npz", tmp_path / "run", trainer=TRAINER, split_seed=5)
+    before, after = ([row["split"] for row in rows(path / "splits.csv")] for path in (first, run.path))
+    assert after == before
+    assert "chosen on 30," in str(hpcnas.load(first).evaluate(first.parent / "data.npz"))
+
+
+def test_a_model_that_begins_with_a_resize_takes_other_channels_too(stripes, tmp_path):
+    model = fine_tune("resize(6,6) convbn(8)", stripes, tmp_path / "grey", epochs=1).path
+    data = saved(tmp_path / "data.npz", *striped([6, 0], ["low", "top"], 1, channels=3))
+    assert hpcnas.load(fine_tune(model, data, tmp_path / "run", epochs=0.01).path).task.shape[2] == 3
+
+
+def test_classes_named_like_decimals_are_found_again_in_a_table(tmp_path):
+    images, labels = striped([0, 3, 6], ["0.0", "0.5", "1.0"], 0, count=90)
+    for number, (image, label) in enumerate(zip(images, labels, strict=True)):
+        (tmp_path / "data" / label).mkdir(parents=True, exist_ok=True)
+        Image.fromarray(image[..., 0]).save(tmp_path / "data" / label / f"{number}.png")
+    run = fine_tune("convbn(8)", tmp_path / "data", tmp_path / "run", epochs=1)
+    evaluation = hpcnas.load(run.path).evaluate(run.path / "splits.csv")
+    assert not evaluation.unknown and not evaluation.missing
+
+
+def test_the_summary_and_the_test_metrics_give_the_same_auc(tmp_path):
+    images, labels = striped([0, 3, 6], ["top", "middle", "low"], 0, count=900)
+    labels[::2] = np.random.default_rng(0).permutation(labels[::2])
+    data = saved(tmp_path / "data.npz", images, labels)
+    run = fine_tune("convbn(8)", data, tmp_path / "run", epochs=10, metric="auc")
+    auc = next(row for row in rows(run.path / "test-metrics.csv") if row["metric"] == "auc")
+    assert float(auc["value"]) == pytest.approx(run.history.finished("test")[0].score, abs=1e-4)
 
 
 def test_a_released_model_is_fine_tuned_only_where_no_split_could_leak(tmp_path):

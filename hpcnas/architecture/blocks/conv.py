@@ -35,7 +35,7 @@ class Conv(Block):
         return module.bias_and_activate(x, self.act)
 
     def onnx(self, graph: Graph, x: str, shape: Shape) -> str:
-        kernel = graph.weight("kernel").transpose(3, 2, 0, 1)  # ONNX's are [filters, channels, k, k]
+        kernel = graph.kernel()
         x = graph.node("Conv", x, kernel, **graph.window(shape, self.k, self.stride, self.pad))
         return onnx_activation(graph, x, self.output(shape), self.act)
 

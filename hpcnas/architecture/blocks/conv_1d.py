@@ -44,7 +44,7 @@ class Conv1d(Block):
         return module.batch_norm(module.tile_max(x, self.window(self.pool)), training, relu=True)
 
     def onnx(self, graph: Graph, x: str, shape: Shape) -> str:
-        kernel = graph.weight("kernel").transpose(3, 2, 0, 1)
+        kernel = graph.kernel()
         x = graph.node("Conv", x, kernel, **graph.window(shape, self.window(self.k), 1, "same"))
         x = onnx_tile_max(graph, x, shape, self.window(self.pool))
         return graph.node("Relu", BatchNorm().onnx(graph, x, self.output(shape)))

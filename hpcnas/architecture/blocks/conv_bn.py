@@ -61,7 +61,7 @@ class ConvBn(Block):
 
     def onnx(self, graph: Graph, x: str, shape: Shape) -> str:
         window = graph.window(shape, self.span, self.stride, "same") | {"kernel_shape": [self.k] * 2}
-        kernel = graph.weight("kernel").transpose(3, 2, 0, 1)
+        kernel = graph.kernel()
         x = graph.node("Conv", x, kernel, dilations=[self.dilation] * 2, group=self.groups, **window)
         x = MaxPool(self.pool).onnx(graph, x, self.conv.output(shape))
         return ACTIVATIONS[self.act].onnx(graph, BatchNorm().onnx(graph, x, self.output(shape)))

@@ -32,7 +32,7 @@ class Depthwise(Block):
         return module.batch_norm(module.convolve(x, channels, self.k, groups=channels), training, relu=True)
 
     def onnx(self, graph: Graph, x: str, shape: Shape) -> str:
-        kernel, window = graph.weight("kernel").transpose(3, 2, 0, 1), graph.window(shape, self.k, 1, "same")
+        kernel, window = graph.kernel(), graph.window(shape, self.k, 1, "same")
         x = graph.node("Conv", x, kernel, group=shape[-1], **window)
         return graph.node("Relu", BatchNorm().onnx(graph, x, shape))
 

@@ -68,7 +68,7 @@ class _ConvNorm(Block):
         return module.batch_norm(x, training, self.relu)
 
     def onnx(self, graph: Graph, x: str, shape: Shape) -> str:
-        kernel = graph.weight("kernel").transpose(3, 2, 0, 1)
+        kernel = graph.kernel()
         x = graph.node("Conv", x, kernel, strides=[self.stride] * 2, pads=[self.k // 2] * 4)
         x = BatchNorm().onnx(graph, x, shape)
         return graph.node("Relu", x) if self.relu else x

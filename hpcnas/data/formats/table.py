@@ -99,7 +99,7 @@ def read_rows(table: Cells, locator: Locator, split: str = "train") -> tuple[lis
 def values(table: Cells, index: int) -> list[str]:
     """Returns a column with the marks that spreadsheets and programs leave on numbers and gaps undone."""
     column = table.column(index)
-    plain = {c: "" if _NOTHING.fullmatch(c) else _plain_number(without_apostrophe(c)) for c in set(column)}
+    plain = {c: "" if _NOTHING.fullmatch(c) else plain_number(without_apostrophe(c)) for c in set(column)}
     return [plain[cell] for cell in column]
 
 
@@ -192,7 +192,7 @@ def _located(table: Path, rows: list[Row], locator: Locator) -> list[Row]:
     return located
 
 
-def _plain_number(text: str) -> str:
+def plain_number(text: str) -> str:
     """Turns 3.0, as spreadsheets and pandas write 3, and NumPy's 3.000e+00 back into 3."""
     if not text[-1:].isdigit():
         return text
