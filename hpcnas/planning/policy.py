@@ -16,7 +16,7 @@ class Policy:
     quick_probe_steps: int = 500  # a guess
     probe_size: float = 0.3  # in usual FLOPs; measured: it compiles and learns soonest
     quick_probe_size: float = 12  # a guess: the largest networks that a GPU is likely to get
-    # While it is undecided whether an augmentation changes labels, the fittest candidate trains on.
+    # While it is undecided whether an augmentation changes labels, the likeliest finalist trains on.
     judging_share: float = 0.06  # of the time, at most; a guess
     judging_growth: int = 3  # of its steps, between two judgements; as between rungs
 

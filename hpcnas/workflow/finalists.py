@@ -82,7 +82,7 @@ class FinalistChooser:
         ranked: dict[str, int | None] = {}
         for trial in (
             *front,
-            *self._best_candidates(),
+            *self.best_candidates(),
             *best_first(slow),
         ):
             ranked.setdefault(self._augmented(trial.architecture), trial.trial)
@@ -98,7 +98,7 @@ class FinalistChooser:
     def _size(self, trial: Trial) -> float:
         return self.space.size(parse(trial.architecture)) or 1
 
-    def _best_candidates(self) -> list[Trial]:
+    def best_candidates(self) -> list[Trial]:
         """Ranks the candidates. After brief trainings, those whose lead may be misleading come last."""
         ranked = best_candidates_first(self.history.succeeded("search"), self.precision)
         return sorted(ranked, key=lambda trial: self._is_doubted(trial.architecture))

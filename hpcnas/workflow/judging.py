@@ -8,6 +8,7 @@ from hpcnas.planning.inputs import Measurements, Problem
 from hpcnas.planning.plan import Plan
 from hpcnas.planning.policy import Policy
 from hpcnas.planning.regularisation import FLIP, VFLIP, first_tried, needs_judging, warp_text
+from hpcnas.runs.events import Trial
 from hpcnas.runs.history import History
 from hpcnas.training.job import ProbeJob
 
@@ -32,12 +33,21 @@ def judgements(history: History, problem: Problem, policy: Policy) -> Measuremen
     return Measurements(None, error, tolerated, undecided - tolerated, unconfirmed)
 
 
-def judge_with_fittest(
-    coordinator: Coordinator, problem: Problem, plan: Plan, time_s: float | None, policy: Policy
+def judge_with_favourite(
+    coordinator: Coordinator,
+    best_first: list[Trial],
+    problem: Problem,
+    plan: Plan,
+    time_s: float | None,
+    policy: Policy,
 ) -> None:
-    """Lets the fittest candidate judge, and trains it on while it cannot and time allows."""
+    """Lets the likeliest finalist judge, and trains it on while it cannot and time allows.
+
+    A network of another family would not do: a shift may mislead it, and not the finalist.
+    """
     run, history, began_s = coordinator.run, coordinator.run.history, coordinator.now()
-    if not (judge := run.fittest_kept_candidate()):
+    kept = (trial for trial in best_first if run.weights_of(trial.trial, "search").exists())
+    if not (judge := next(kept, None) or run.fittest_kept_candidate()):
         return
     final_steps = problem.recipe.steps(plan.likely_epochs, problem.images)
     weights: str | None = str(run.weights_of(judge.trial, "search"))

@@ -22,7 +22,7 @@ from hpcnas.planning.description import describe_search
 from hpcnas.planning.inputs import Problem
 from hpcnas.planning.planner import make_plan, margin_for_replacing_first
 from hpcnas.planning.policy import Policy
-from hpcnas.planning.regularisation import final_augmentation
+from hpcnas.planning.regularisation import FinalAugmentation, final_augmentation
 from hpcnas.pretrained.backbones import load
 from hpcnas.runs.events import Budget, Searched, WarmStart
 from hpcnas.runs.history import History
@@ -34,7 +34,7 @@ from hpcnas.training.recipes import Recipe
 from hpcnas.workflow.evidence import prepare_evidence
 from hpcnas.workflow.final_round import train_finalists
 from hpcnas.workflow.finalists import FinalistChooser
-from hpcnas.workflow.judging import judge_with_fittest, judgements
+from hpcnas.workflow.judging import judge_with_favourite, judgements
 from hpcnas.workflow.limits import limits_for
 from hpcnas.workflow.loading import locate_backbones, recipe_for
 from hpcnas.workflow.opening import OpenRun, open_run, task_of
@@ -203,11 +203,9 @@ def _final_round(
     prepare_evidence(opened, problem.limits)
     if race:
         race.follow_up(ends_s)
-    if not history.finalists and not (race and race.takes_all(ends_s, bool(race.entries(1, ends_s)))):
-        judge_with_fittest(opened.coordinator, problem, plan, ends_s, POLICY)
     chooser = FinalistChooser(
         history,
-        final_augmentation(plan, problem, judgements(history, problem, POLICY), POLICY),
+        FinalAugmentation(),
         space,
         validation_precision(opened.data, recipe.metric, plan.folds or recipe.folds),
         settings.seed,
@@ -218,6 +216,10 @@ def _final_round(
         margin=margin_for_replacing_first(plan, problem, POLICY),
         doubts_all=bool(plan.search_until_s) and problem.stops_early,
     )
+    if not history.finalists and not (race and race.takes_all(ends_s, bool(race.entries(1, ends_s)))):
+        judge_with_favourite(opened.coordinator, chooser.best_candidates(), problem, plan, ends_s, POLICY)
+    found = judgements(history, problem, POLICY)
+    chooser = replace(chooser, augmentation=final_augmentation(plan, problem, found, POLICY))
     job = FullJob("", replace(recipe, folds=1), recipe.steps(plan.final_epochs, len(opened.data.train)))
     train_finalists(opened.coordinator, job, ends_s, chooser, POLICY, race)
     conclude(opened, problem.limits, saves_front=settings.pareto)

@@ -141,6 +141,14 @@ def test_a_continued_search_tries_no_family_a_second_time(search):
     assert sum("over=rows" in trial.architecture for trial in history.first_rung()) == 1
 
 
+def test_augmentation_is_judged_by_the_finalist_and_not_by_a_family_that_only_began_well(search):
+    run = search(1, folding_scores(0.7, 0.82), **BRIEF)
+    judges = {
+        probe.architecture for probe in run.history.succeeded("probe") if probe.search_trial is not None
+    }
+    assert judges == {run.history.first_rung()[0].architecture}
+
+
 def test_spare_devices_train_further_seeds_before_a_family_that_only_began_well(search):
     entries = search(5, folding_scores(0.7, 0.82), **BRIEF, baseline="none").history.finalists
     assert [entry.seed for entry in entries[:3]] == [0, 1, 2]
