@@ -76,7 +76,7 @@ def split(
             barred = known
         if has_earlier_val := bool((validated & ~seen)[train].any()):
             needed = options.test_size or min(share, max(classes, FEWEST_UNSEEN))
-            _check_unseen("test", np.count_nonzero(~known[train]), needed)
+            _check_unseen("test", int(np.sum(~known[train])), needed)
         spare = 1 if len(val) or has_earlier_val else 2
         taken = draw("test", options.test_size, min(share, MOST_TEST), barred, spare)
         test, train = train[taken], train[~taken]
