@@ -11,7 +11,7 @@ from hpcnas.architecture.geometry import MAX_WINDOW
 
 STRIDE_ABOVE = 48  # the side from which the first convolution skips pixels
 _LAST_MAP = 24  # stages are added until the map has at most this many pixels
-_LAST_AVERAGED_MAP = 36  # likewise in a ResNet, whose head has no weights for each pixel
+_LAST_AVERAGED_MAP = 49  # likewise in a ResNet, whose head has no weights for each pixel; 7x7 is usual
 _LEAST_RESOLUTION = 16  # pixels
 _MOST_WIDENINGS = 3  # in a ResNet; any earlier stages are equally wide
 _LARGE, _WIDEST = 224, 512  # filters in a ResNet's last stage; guesses from ResNet-9 and ResNet-18

@@ -101,6 +101,13 @@ def test_a_sequence_is_read_by_two_convolutions_at_least(shape):
     assert min(line.count("conv1d") for line in lines if "fold" in line) >= 2
 
 
+@pytest.mark.parametrize(("side", "last"), [(28, 7), (32, 4), (96, 6), (224, 7)])
+def test_the_first_starting_network_pools_no_map_of_seven_pixels_a_side(side, last):
+    task = Task((side, side, 1), 10)
+    *_, pooling, _ = DefaultSpace(task).starting_networks()[0].place(task)
+    assert pooling.input[:2] == (last, last)
+
+
 def test_networks_start_at_the_first_chosen_resolution():
     space = DefaultSpace(Task((224, 168, 3), 5), Limits(choices=Choices(resolution=(96, 64))))
     assert {str(network.layers[0]) for network in space.starting_networks()} == {"resize(96,72)"}
