@@ -90,7 +90,10 @@ class Dataset:
                 yield {"file": file, "label": self.class_names[label], "split": SPLITS[code], "group": name}
 
     def record_of_training(self, indices: np.ndarray) -> bytes:
-        """Returns a record for `DataOptions.trained_on`: of these images, `val`, and all earlier ones."""
+        """Records the images that a model was trained and validated on, for `DataOptions.trained_on`.
+
+        `indices` are its training images. Those of any model that it started from are included.
+        """
         hashes = store.read(self.folder)[1]["hash"]
         return training_record.make(self.folder, hashes, indices, self.val, self.options.trained_on)
 

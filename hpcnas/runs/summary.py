@@ -34,7 +34,7 @@ def summarise(run: Run) -> str:
     state = "Finished" if history.done else "Not finished"
     lines.append(f"{state} after {format_duration(history.elapsed_s)}. Results are in {run.path}")
     if history.winner is not None and (run.path / BEST / CARD).is_file():
-        lines[-1] += f", and the model in {run.path / 'best'}"
+        lines[-1] += f", and the model in {run.path / BEST}"
     return "\n".join(lines)
 
 

@@ -90,7 +90,7 @@ def _costs(winner: Trial, baseline: Trial) -> str:
 
 
 def _training_flops(final: Trial) -> float:
-    """Returns the forward FLOPs of a whole training, for each image. Test-time flips play no part in it."""
+    """Returns the epochs times the FLOPs of one forward pass, without the second pass of `tta(2)`."""
     return final.epochs * max(final.flops, 1) / (2 if "tta(2)" in final.architecture else 1)
 
 

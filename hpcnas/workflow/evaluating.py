@@ -10,7 +10,7 @@ from hpcnas.workflow.loading import check_out_is_not_data
 
 def evaluate(folder: Path, data: str, out: Path | None) -> str:
     """Scores a saved model, writes the two tables, and returns the text to print."""
-    out = out.expanduser() if out else Path("evaluation", _name_of(folder), _name_of(Path(data)))
+    out = out.expanduser() if out else Path("evaluation", _folder_name(folder), _folder_name(Path(data)))
     check_out_is_not_data(out, data)
     refuse_users_files(out, dict.fromkeys(FILES, b""))
     evaluation = load(folder).evaluate(data)
@@ -18,6 +18,9 @@ def evaluate(folder: Path, data: str, out: Path | None) -> str:
     return f"{evaluation}\nThe metrics by class and the predictions are in {out}"
 
 
-def _name_of(path: Path) -> str:
+def _folder_name(path: Path) -> str:
     """Names a folder after a path's last two parts, since the last alone is often just `best` or `test`."""
-    return "-".join(path.expanduser().resolve().parts[1:][-2:] if path.expanduser().exists() else [path.name])
+    path = path.expanduser()
+    if not path.exists():  # the name of a data set, such as mnist
+        return path.name
+    return "-".join(path.resolve().parts[1:][-2:])

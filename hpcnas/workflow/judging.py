@@ -33,7 +33,7 @@ def judgements(history: History, problem: Problem, policy: Policy) -> Measuremen
     return Measurements(None, error, tolerated, undecided - tolerated, unconfirmed)
 
 
-def judge_with_favourite(
+def judge_augmentation(
     coordinator: Coordinator,
     best_first: list[Trial],
     problem: Problem,
@@ -41,8 +41,9 @@ def judge_with_favourite(
     time_s: float | None,
     policy: Policy,
 ) -> None:
-    """Lets the likeliest finalist judge, and trains it on while it cannot and time allows.
+    """Has the likeliest finalist test which augmentations keep the labels.
 
+    While it cannot tell and time allows, it trains on.
     A network of another family would not do: a shift may mislead it, and not the finalist.
     """
     run, history, began_s = coordinator.run, coordinator.run.history, coordinator.now()

@@ -34,7 +34,7 @@ from hpcnas.training.recipes import Recipe
 from hpcnas.workflow.evidence import prepare_evidence
 from hpcnas.workflow.final_round import train_finalists
 from hpcnas.workflow.finalists import FinalistChooser
-from hpcnas.workflow.judging import judge_with_favourite, judgements
+from hpcnas.workflow.judging import judge_augmentation, judgements
 from hpcnas.workflow.limits import limits_for
 from hpcnas.workflow.loading import locate_backbones, recipe_for
 from hpcnas.workflow.opening import OpenRun, open_run, task_of
@@ -217,7 +217,7 @@ def _final_round(
         doubts_all=bool(plan.search_until_s) and problem.stops_early,
     )
     if not history.finalists and not (race and race.takes_all(ends_s, bool(race.entries(1, ends_s)))):
-        judge_with_favourite(opened.coordinator, chooser.best_candidates(), problem, plan, ends_s, POLICY)
+        judge_augmentation(opened.coordinator, chooser.best_candidates(), problem, plan, ends_s, POLICY)
     found = judgements(history, problem, POLICY)
     chooser = replace(chooser, augmentation=final_augmentation(plan, problem, found, POLICY))
     job = FullJob("", replace(recipe, folds=1), recipe.steps(plan.final_epochs, len(opened.data.train)))

@@ -306,7 +306,7 @@ def test_too_few_unseen_images_and_a_damaged_record_are_refused(tmp_path):
     images, labels = photographs(100), np.arange(100) % 2
     options = record(tmp_path / "record", from_arrays(images, labels), np.arange(95))
     assert (tmp_path / "record").stat().st_size < 120 * 95
-    with pytest.raises(InputError, match="was not trained or validated on, and 5 are left"):
+    with pytest.raises(InputError, match="saved model was not trained or validated on, and 5 are left"):
         from_arrays(images, labels, options=options)
     (tmp_path / "record").write_bytes((tmp_path / "record").read_bytes()[:500])
     with pytest.raises(InputError, match="Cannot read"):
