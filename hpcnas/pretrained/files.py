@@ -11,6 +11,7 @@ from hpcnas.runs.info import Provenance
 
 CONFIG, WEIGHTS, PREPROCESSOR = "config.json", "model.safetensors", "preprocessor_config.json"
 _CARD = "README.md"
+_LONGEST_WAIT_S = 24 * 3600
 _CURE = "Fetch it where there is a network, with python -m hpcnas data DATA --pretrained"
 
 
@@ -72,10 +73,13 @@ def _downloaded(name: str) -> Files:
     """Fetches the weights last, so that their presence shows that nothing else is left to fetch."""
     import json
 
-    from huggingface_hub import errors, hf_hub_download
+    from huggingface_hub import constants, errors, hf_hub_download
 
     from hpcnas.pretrained.layouts import layout_of
 
+    # Sites behind a mirror set these to decades, which is more than a socket can be told to wait.
+    for timeout in ("HF_HUB_ETAG_TIMEOUT", "HF_HUB_DOWNLOAD_TIMEOUT"):
+        setattr(constants, timeout, min(getattr(constants, timeout), _LONGEST_WAIT_S))
     try:
         config = Path(hf_hub_download(name, CONFIG))
         settings = json.loads(config.read_bytes())

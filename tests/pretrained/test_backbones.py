@@ -163,6 +163,7 @@ def test_the_data_command_fetches_once_and_a_wrong_name_or_no_network_gives_one_
 
     assert "cannot be reached" in fetch("lab/tiny", 2, HF_HUB_OFFLINE="1")[1]
     assert "no such model" in fetch("lab/tinny", 2)[1]
-    assert "revision aaaaaaaaaaaa, licence mit" in fetch("lab/tiny")[0]
+    endless = dict.fromkeys(("HF_HUB_ETAG_TIMEOUT", "HF_HUB_DOWNLOAD_TIMEOUT"), "1500000000")
+    assert "revision aaaaaaaaaaaa, licence mit" in fetch("lab/tiny", **endless)[0]
     asked.clear()
     assert "licence mit" in fetch("lab/tiny")[0] and not asked
