@@ -98,6 +98,8 @@ def number_classes(texts: list[str], given_names: Sequence[str]) -> tuple[np.nda
                 f"{names[-1]}. Give a name for each label, counting from 0."
             )
         names = [given_names[int(name)] for name in names]
+        if repeated := [name for name, count in Counter(map(clean, names)).items() if count > 1]:
+            raise InputError(f"Several labels have the class name {examples(repeated)}. Give each its own.")
     return np.array([number[text] for text in texts], np.int32), tuple(names)
 
 

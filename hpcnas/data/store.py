@@ -21,7 +21,7 @@ from hpcnas.data.options import DataOptions
 from hpcnas.data.preprocessing import Preprocessing
 from hpcnas.errors import InputError
 
-VERSION = 7  # part of the cache key: raise it when the files or the decoding change
+VERSION = 8  # part of the cache key: raise it when the files or the decoding change
 UNREADABLE = "unreadable.txt"
 _IMAGES = "images.raw"
 

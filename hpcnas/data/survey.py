@@ -138,7 +138,8 @@ def plan_arrays(stacks: list[np.ndarray], options: DataOptions) -> tuple[Preproc
     resized = any(view.shape[1:3] != (height, width) for view in views)
     if dtype == "uint8" and resized and max(view.max() for view in views) < 32:
         dtype = "float32"  # rounding would erase the thin lines of a mask, or sparse counts
-    return Preprocessing(height, width, channels, dtype, pad, axis), notes
+    planned = Preprocessing(height, width, channels, dtype, pad, axis)
+    return replace(planned, high_resolution=options.high_resolution), notes
 
 
 def common_channels(stacks: list[np.ndarray], views: list[np.ndarray]) -> int:

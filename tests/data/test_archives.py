@@ -99,6 +99,12 @@ def test_npz_of_medmnist(tmp_path, noise):
     assert (data.val.tolist(), data.class_names) == (list(range(20, 30)), ("well", "ill"))
 
 
+def test_two_labels_may_not_share_a_class_name(tmp_path, noise):
+    np.savez(tmp_path / "a.npz", x_train=noise(40, 6, 9), y_train=LABELS, class_names=["crane", "crane "])
+    with pytest.raises(InputError, match="Several labels have the class name crane"):
+        prepare(tmp_path / "a.npz")
+
+
 def test_bad_npz(tmp_path, noise):
     path, x = tmp_path / "a.npz", noise(40, 6, 9)
     np.savez(path, x, LABELS)

@@ -446,6 +446,52 @@ def test_the_folders_of_patients_inside_a_class_are_groups(make, table):
 
 
 @pytest.mark.parametrize(
+    ("folder", "table", "source"),
+    [
+        ("{label}/patient_{number}", "labels.csv", ""),
+        ("scans/patient_{number}", "labels.csv", ""),
+        ("scans/patient_{number}", "grades.csv", "grades.csv"),
+    ],
+)
+def test_the_folders_of_patients_are_groups_if_a_table_gives_the_labels(make, folder, table, source):
+    labels = {
+        f"{folder.format(label=label, number=number)}/{name}.png": label
+        for number, label in enumerate(["ill", "well"] * 3)
+        for name in "abc"
+    }
+    rows = "".join(f"{file},{label}\n" for file, label in labels.items())
+    path = make(*labels, f"{table}:file,label\n{rows}") / source
+    data = prepare(path)
+    sides = {(row["group"], row["split"]) for row in data.split_rows()}
+    assert sorted(group for group, _ in sides) == [f"patient_{number}" for number in range(6)]
+    assert prepare(path, DataOptions(format=1)).groups.tolist() == list(range(18))
+
+
+def test_subjects_that_are_the_classes_are_no_groups(make):
+    rows = "".join(f"subject_{number}/{name}.png,{number}\n" for number in "12" for name in "abc")
+    top = make("subject_{1,2}/{a,b,c}.png", f"labels.csv:file,label\n{rows}")
+    assert prepare(top).groups.tolist() == list(range(6))
+
+
+def test_json_lines_keep_a_key_that_their_first_line_lacks(make):
+    lines = [{"file": "a.png", "label": 0}, {"file": "b.png", "label": 1, "patient": "p"}]
+    top = make("{a,b}.png", "t.jsonl:" + "\n".join(map(json.dumps, lines)))
+    assert formats.read(top / "t.jsonl", top).parts[0].groups == ["", "p"]
+
+
+def test_a_list_without_headings_does_not_lose_the_numbers_of_its_classes(make):
+    top = make("{a,b,c}.png", "t.txt:a.png grade 1\nb.png grade 2\nc.png normal")
+    with pytest.raises(InputError, match="no line of headings"):
+        reading(top / "t.txt")
+
+
+def test_a_table_finds_a_path_elsewhere_whose_accents_are_decomposed(make, tmp_path):
+    file = str(tmp_path / "cafe\u0301/1.png")
+    make("cafe\u0301/1.png", f"run/t.csv:file,label\n{file},a")
+    assert formats.read(tmp_path / "run/t.csv", tmp_path).parts[0].images == [file]
+
+
+@pytest.mark.parametrize(
     ("entries", "images"),
     [
         (["{cat,dog,test}", "cat/1_mask.png!"], "train:{cat,cat,dog,test}"),

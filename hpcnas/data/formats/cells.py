@@ -4,6 +4,7 @@ import csv
 import json
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -85,7 +86,7 @@ def _csv_lines(path: Path, text: list[str], delimiter: str, start: int) -> Itera
 
 
 def _json_lines(path: Path, text: list[str]) -> tuple[list[str], Iterator[Line]]:
-    """Returns the headings, which are the keys of the first line, and the rows of a JSON Lines file."""
+    """Returns the headings, which are the keys of all the lines, and the rows of a JSON Lines file."""
 
     def record(number: int, line: str) -> dict[str, object]:
         try:
@@ -99,7 +100,11 @@ def _json_lines(path: Path, text: list[str]) -> tuple[list[str], Iterator[Line]]
         return ["" if values.get(key) is None else clean(str(values[key])) for key in headings]
 
     filled = [(number, line) for number, line in enumerate(text, 1) if line.strip()]
-    headings = list(record(*filled[0])) if filled else []
+    keys = record(*filled[0]) if filled else {}
+    with suppress(InputError):  # reading the rows reports it
+        for number, line in filled:
+            keys |= record(number, line)
+    headings = list(keys)
     return headings, ((number, cells(record(number, line))) for number, line in filled)
 
 
@@ -125,8 +130,9 @@ def _find_header(text: list[str]) -> tuple[str, int, list[str]]:
             above = [row for row in above if candidates("file", row[2])] or above
             if above:
                 return delimiter, above[-1][1] + 1, above[-1][2]
-            # Tiny ImageNet follows the class with a bounding box.
+            # Tiny ImageNet follows the class with a bounding box, but "grade 1" may be a class.
             box = not re.fullmatch(r"[\d.]+", cells[1]) and all(map(str.isdigit, filter(None, cells[2:])))
+            box &= delimiter != " " or len([*filter(None, cells[2:])]) == 4
             if is_image(cells[0]) and (not any(cells[2:]) or box):
                 return delimiter, index, ["file", "label", *[""] * (len(cells) - 2)]
             return delimiter, index, ["file" if is_image(cell) else "" for cell in cells]

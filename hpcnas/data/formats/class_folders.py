@@ -53,7 +53,7 @@ def read(top: Path, tree: Tree) -> ClassFolders:
         *counted("Folders taken for unlabelled images (rename any that is a class)", unlabelled_names),
         *counted("Folders that are read as parts of one data set, not as classes", reader.merged),
         *counted("Folders that count as part of the class above them", nested),
-        *counted("Folders that are groups, whose images stay in one split", sorted(set(subjects))),
+        *names.note_on_subjects(subjects),
     ]
     return ClassFolders(parts, [folder.path for folder in reader.classes], unlabelled, notes)
 

@@ -67,12 +67,12 @@ class _Scan:
     def contents(self) -> Contents:
         """Takes the labels from labels.csv, else from the class folders, else from the other tables."""
         tables = [cells.read(start.path) for start in self.tables]
+        locator = Locator(self.top, self.listing)
         if self.has_main_table:
-            locator = Locator(self.top, self.listing)
             rows, notes = table.read_rows(tables[0], locator)
             if not columns.split_columns(tables[0]):
                 rows, notes = found_tables.split_by_folder(rows, notes, locator, self.folders)
-            found = table.contents(rows, notes)
+            found = table.contents(*table.grouped_by_folder(rows, notes, locator))
             why = "labels.csv does not list them"
             if self.folders:
                 moved = map(self.listing.relative, found_tables.disagreements(found.parts, self.folders))
@@ -83,7 +83,8 @@ class _Scan:
             found = Contents(parts, notes=(*self.folders.notes, *notes))
             why = "they are in no class folder"
         elif labelled := list(filter(found_tables.has_labels, tables)):
-            found = table.contents(*found_tables.rows_of_all(labelled, self.listing))
+            rows, notes = found_tables.rows_of_all(labelled, self.listing)
+            found = table.contents(*table.grouped_by_folder(rows, notes, locator))
             why = "no table labels them"
         else:
             raise self._refusal()

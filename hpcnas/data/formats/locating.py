@@ -1,6 +1,7 @@
 """Finds the image file that each row of a table means."""
 
 import os
+import unicodedata
 from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
@@ -65,6 +66,10 @@ class Locator:
         """Tells whether a folder above a file has a name such as fold_1."""
         return any(map(names.is_fold, self._folders(file)))
 
+    def subject_of(self, file: str) -> str:
+        """Returns the outermost folder above a file that has a name such as patient_1, or else no text."""
+        return next(filter(names.is_subject, self._folders(file)), "")
+
     def _folders(self, file: str) -> tuple[str, ...]:
         return tuple(file.removeprefix(f"{self.top}{os.sep}").split("/")[:-1])
 
@@ -74,7 +79,8 @@ class Locator:
         tidy = "/./" not in plain and "//" not in plain
         if plain in self._listed or (tidy and os.path.isfile(plain)):  # noqa: PTH113
             return [plain]
-        for spelling in dict.fromkeys((name.replace("\\", "/"), name_on_disk(name))):
+        decomposed = unicodedata.normalize("NFD", name)  # a cell's accents are composed, but not macOS's
+        for spelling in dict.fromkeys((name.replace("\\", "/"), name_on_disk(name), decomposed)):
             if (path := folder / spelling).is_file():
                 return [str(path)]
         return []

@@ -2,11 +2,11 @@
 
 import re
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from functools import lru_cache
 from itertools import pairwise
 
-from hpcnas.data.contents import SPLIT_NAMES
+from hpcnas.data.contents import SPLIT_NAMES, counted
 
 UNLABELLED = "unlabelled"
 
@@ -137,9 +137,14 @@ def is_circumstance(name: str) -> bool:
     return is_version(name) or not _CIRCUMSTANCE_WORDS.isdisjoint(words(name))
 
 
+@lru_cache(4096)
 def is_subject(name: str) -> bool:
     """Tells whether a name, such as patient_07, is that of someone whose images must stay in one split."""
     return not _SUBJECT_WORDS.isdisjoint(series(name) or ())
+
+
+def note_on_subjects(folders: Iterable[str]) -> list[str]:
+    return counted("Folders that are groups, whose images stay in one split", sorted(set(folders)))
 
 
 @lru_cache(4096)

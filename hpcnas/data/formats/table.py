@@ -40,7 +40,8 @@ def files(path: Path) -> list[str]:
 
 
 def read(path: Path, scratch: Path) -> Contents:
-    return contents(*read_rows(cells.read(path), Locator(path.parent)))
+    locator = Locator(path.parent)
+    return contents(*grouped_by_folder(*read_rows(cells.read(path), locator), locator))
 
 
 def contents(rows: list[Row], notes: list[str]) -> Contents:
@@ -64,6 +65,18 @@ def contents(rows: list[Row], notes: list[str]) -> Contents:
             Part(split, [r.file for r in chosen], [r.label for r in chosen], [r.group for r in chosen])
         )
     return Contents(parts, notes=tuple(notes))
+
+
+def grouped_by_folder(rows: list[Row], notes: list[str], locator: Locator) -> tuple[list[Row], list[str]]:
+    """Makes a group of each folder such as patient_1, unless the rows name groups of their own."""
+    if any(row.group for row in rows):
+        return rows, notes
+    subjects = [locator.subject_of(row.file) for row in rows]
+    pairs = {(row.label, subject) for row, subject in zip(rows, subjects, strict=True) if subject}
+    if len(pairs) == len({label for label, _ in pairs}):  # there are none, or they are the classes
+        return rows, notes
+    grouped = [row._replace(group=subject) for row, subject in zip(rows, subjects, strict=True)]
+    return grouped, [*notes, *names.note_on_subjects(filter(None, subjects))]
 
 
 def read_rows(table: Cells, locator: Locator, split: str = "train") -> tuple[list[Row], list[str]]:
