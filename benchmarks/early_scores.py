@@ -21,14 +21,13 @@ from scipy.stats import spearmanr
 
 from benchmarks.results_file import ResultsFile, read_rows
 from hpcnas import data
-from hpcnas.architecture import Architecture
+from hpcnas.architecture import Architecture, Task
 from hpcnas.cluster.devices import own_cores, place
 from hpcnas.planning.policy import Policy
 from hpcnas.spaces import Choices, Limits
 from hpcnas.spaces.default import DefaultSpace
 from hpcnas.training.job import CandidateJob
 from hpcnas.training.recipes import RECIPES
-from hpcnas.workflow.opening import task_of
 
 FACTOR, LEAST_STEPS = Policy.halving_factor, Policy.least_steps
 RUNGS = ("rung_0", "rung_1", "rung_2")
@@ -99,7 +98,7 @@ def main() -> None:
     parser.add_argument("--steps", type=int, default=3 * TOP, help="of the long training")
     parser.add_argument("--max-flops", type=float, default=6e6)
     given = parser.parse_args()
-    choices, task = Choices(flip=(0,), shift=(0,)), task_of(data.prepare(given.data))
+    choices, task = Choices(flip=(0,), shift=(0,)), Task.of(data.prepare(given.data))
     parent = DefaultSpace(task, Limits(flops=0.8 * given.max_flops, choices=choices)).starting_networks()[0]
     networks = mutants(
         DefaultSpace(task, Limits(flops=given.max_flops, choices=choices)), parent, given.networks

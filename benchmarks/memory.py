@@ -8,11 +8,11 @@ from pathlib import Path
 
 from benchmarks.throughput.workload import networks
 from hpcnas import data
+from hpcnas.architecture import Task
 from hpcnas.cluster.local import LocalPool
 from hpcnas.cluster.protocol import Alive, Finished, Key, Order, Setup
 from hpcnas.training.job import CandidateJob
 from hpcnas.training.recipes import RECIPES
-from hpcnas.workflow.opening import task_of
 
 
 def trainers_megabytes() -> int:
@@ -36,7 +36,7 @@ def main() -> None:
             return reports[0]
 
         next_report()
-        for number, network in enumerate(networks("default", "random", task_of(sample), 0, count), 1):
+        for number, network in enumerate(networks("default", "random", Task.of(sample), 0, count), 1):
             pool.send(
                 rank, Order(Key("search", number), CandidateJob(str(network), RECIPES["default"], steps=1))
             )

@@ -47,7 +47,7 @@ def _search(words: list[str], cell: Cell, launcher: list[str]) -> Result:
 
 def _reference(cell: Cell, _launcher: list[str]) -> Result:
     data = cell.dataset()
-    network = reference_network(Task(data.shape, len(data.class_names)), cell.max_params, cell.flip)
+    network = reference_network(Task.of(data), cell.max_params, cell.flip)
     return _hpcnas(cell, [], ["train", str(network)])
 
 

@@ -50,7 +50,7 @@ def suggest(trial: optuna.Trial, task: Task, usual_lr: float, flip: bool) -> Arc
 class Search:
     def __init__(self, cell: Cell) -> None:
         self.cell, self.data = cell, cell.dataset()
-        self.task = Task(self.data.shape, len(self.data.class_names))
+        self.task = Task.of(self.data)
         self.recipe = MUON if cell.tool == "optuna-muon" else ADAMW
         self.train, self.val = load_split(self.data, self.data.train), load_split(self.data, self.data.val)
         self.deadline, self.trial_s = cell.time_at(SEARCH_SHARE), TRIAL_SHARE * cell.budget_s

@@ -8,9 +8,9 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 from benchmarks.throughput.workload import networks
+from hpcnas.architecture import Task
 from hpcnas.config.settings import Settings
 from hpcnas.workflow.loading import load_data
-from hpcnas.workflow.opening import task_of
 
 CONTENDERS = {
     "hpcnas": "with_hpcnas:contender",
@@ -48,7 +48,7 @@ def main(contender, space, stream, data, seed, count, steps, slots, gpu):
     train = pkgutil.resolve_name(f"benchmarks.throughput.{CONTENDERS[contender]}")(
         dataset, recipe, steps, gpu
     )
-    task = task_of(dataset)
+    task = Task.of(dataset)
     stream = networks(space, stream, task, seed, count)
 
     def row(place):

@@ -60,7 +60,7 @@ class Images:
     def __init__(self, data: Dataset, recipe: Recipe, steps: int) -> None:
         scaling = data.scaling(recipe.standardise).constants()
         train = np.resize(np.random.default_rng(0).permutation(data.train), steps * recipe.batch)
-        self.task = Task(data.shape, len(data.class_names))
+        self.task = Task.of(data)
         self.x, self.y = scale(data.images[train], scaling), data.labels[train]
         self.val_x, self.val_y = scale(data.images[data.val], scaling), data.labels[data.val]
 

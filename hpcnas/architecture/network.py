@@ -1,10 +1,10 @@
 """A whole architecture, what it costs on a given task, and which architecture it came from."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from hpcnas.architecture.block import Block
 from hpcnas.architecture.blocks import Dense
@@ -17,9 +17,23 @@ MAX_PARAMS = 1_000_000_000
 MAX_ACTIVATIONS = 250_000_000  # of one image in one layer
 
 
+class Labelled(Protocol):
+    """Anything that knows its images' shape and their classes, such as a data set."""
+
+    @property
+    def shape(self) -> Shape: ...
+
+    @property
+    def class_names(self) -> Sequence[str]: ...
+
+
 class Task(NamedTuple):
     shape: Shape  # of an image: height, width, channels
     classes: int
+
+    @classmethod
+    def of(cls, data: Labelled) -> Task:
+        return cls(data.shape, len(data.class_names))
 
 
 class Cost(NamedTuple):

@@ -100,7 +100,7 @@ def _predict(_: Launch, arguments: Arguments) -> None:
 def _evaluate(_: Launch, arguments: Arguments) -> None:
     from hpcnas.workflow.evaluating import evaluate
 
-    import_user_code({"blocks": arguments.get("blocks", [])})
+    import_user_code(arguments)
     print(evaluate(arguments["folder"], arguments["data"], arguments.get("out")))
 
 

@@ -106,8 +106,9 @@ def open_dataset(folder: str | Path, options: DataOptions = DataOptions()) -> Da
     copies = duplicates.read(folder)
     seen, validated = np.zeros((2, len(labels)), bool)
     if options.trained_on:
-        seen = groups.touching(copies, training_record.find(folder, records["hash"], options.trained_on))
-        validated = training_record.validated_on(records["hash"], options.trained_on)
+        earlier = training_record.read(options.trained_on)
+        seen = groups.touching(copies, training_record.find(folder, records["hash"], earlier))
+        validated = np.isin(records["hash"], earlier.val_hashes)
 
     together = users_groups
     if options.format > 1 and (copies != np.arange(len(copies))).any():

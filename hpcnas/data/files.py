@@ -17,7 +17,7 @@ IMAGE_SUFFIXES = (
     *(".heic", ".heif", ".hif", ".avif", ".dcm", ".dicom", ".jp2", ".j2k", ".jpf", ".jpx", ".jxl", ".jxr"),
 )
 _CLUTTER = {"__macosx", "thumbs.db", "desktop.ini", "@eadir", "lost+found"}
-_MANIFEST = ".hpcnas-files.json"
+MANIFEST = ".hpcnas-files.json"
 _MOST_JSON_BYTES = 2**24
 
 # The image files in each folder, by the names of the folders that lead to it from the top.
@@ -100,11 +100,11 @@ def _lists_of_files(
         return
     with os.scandir(folder) as scan:
         entries = sorted(scan, key=attrgetter("name"))
-    telling = {"run.json", "report.html", _MANIFEST}.intersection(map(attrgetter("name"), entries))
+    telling = {"run.json", "report.html", MANIFEST}.intersection(map(attrgetter("name"), entries))
     if "run.json" in telling and parents and is_run_folder(Path(folder)):
         return
     if telling:
-        written = [*_json_object(Path(folder, _MANIFEST)).get("files", ()), *_unlisted_report(Path(folder))]
+        written = [*_json_object(Path(folder, MANIFEST)).get("files", ()), *_unlisted_report(Path(folder))]
         ours = ours.union(f"{folder.rstrip(os.sep)}{os.sep}{name}" for name in written)
 
     files: list[str] = []

@@ -16,10 +16,12 @@ from hpcnas.atomic import write_atomically
 from hpcnas.data import cache, duplicates, neighbours, thumbnails
 from hpcnas.errors import InputError
 
-_COPIES, _JOINED = "copies.npy", "joined.npz"
+_COPIES, _NAME = "copies.npy", "record.npz"
 
 
-class _Record(NamedTuple):
+class Record(NamedTuple):
+    """Holds the hash and signature of each training image, and the hash of each validation image."""
+
     hashes: np.ndarray
     signatures: np.ndarray
     val_hashes: np.ndarray
@@ -27,20 +29,21 @@ class _Record(NamedTuple):
 
 def make(folder: Path, hashes: np.ndarray, train: np.ndarray, val: np.ndarray, earlier: str | None) -> bytes:
     """Returns the record of these images of a cache entry, added to the record in the file `earlier`."""
-    record = _Record(hashes[train], duplicates.read_signatures(folder)[train], hashes[val])
-    return _packed([*([_read(earlier)] if earlier else []), record])
+    record = Record(hashes[train], duplicates.read_signatures(folder)[train], hashes[val])
+    return _packed([*([read(earlier)] if earlier else []), record])
 
 
 def share(paths: list[Path]) -> Path:
-    """Joins these records into one in the cache, where every rank is sure to see it."""
-    record = _packed([_read(str(path)) for path in paths])
-    return (
-        cache.entry("trained-on", [record], lambda folder: write_atomically(folder / _JOINED, record))
-        / _JOINED
-    )
+    """Joins these records into one in the cache."""
+    return cached(_packed([read(str(path)) for path in paths]))
 
 
-def _packed(records: list[_Record]) -> bytes:
+def cached(record: bytes) -> Path:
+    """Puts a record in the cache, where every rank is sure to see it."""
+    return cache.entry("record", [record], lambda entry: write_atomically(entry / _NAME, record)) / _NAME
+
+
+def _packed(records: list[Record]) -> bytes:
     hashes, signatures, val_hashes = map(np.concatenate, zip(*records, strict=True))
     hashes, first = np.unique(hashes, return_index=True)
     file = io.BytesIO()
@@ -48,9 +51,9 @@ def _packed(records: list[_Record]) -> bytes:
     return file.getvalue()
 
 
-def find(folder: Path, hashes: np.ndarray, path: str) -> np.ndarray:
-    """Returns a mask of the images of a cache entry that are in the record at `path`, or are near copies."""
-    old_hashes, old_signatures, _ = _read(path)
+def find(folder: Path, hashes: np.ndarray, record: Record) -> np.ndarray:
+    """Returns a mask of the images of a cache entry that are in the record, or are near copies."""
+    old_hashes, old_signatures, _ = record
     seen = np.isin(hashes, old_hashes)
     # The recorded images that are here unchanged have had their copies found already.
     missing = old_signatures[~np.isin(old_hashes, hashes)]
@@ -65,14 +68,9 @@ def find(folder: Path, hashes: np.ndarray, path: str) -> np.ndarray:
     return seen
 
 
-def validated_on(hashes: np.ndarray, path: str) -> np.ndarray:
-    """Returns a mask of the images on which the model with the record at `path` was chosen."""
-    return np.isin(hashes, _read(path).val_hashes)
-
-
-def recognise(hashes: np.ndarray, signatures: np.ndarray, path: str) -> tuple[np.ndarray, np.ndarray]:
-    """Returns masks of the images that are in the record at `path`, and of near copies among the rest."""
-    old_hashes, old_signatures, _ = _read(path)
+def recognise(hashes: np.ndarray, signatures: np.ndarray, record: Record) -> tuple[np.ndarray, np.ndarray]:
+    """Returns masks of the images that are in the record, and of near copies among the rest."""
+    old_hashes, old_signatures, _ = record
     identical, near = np.isin(hashes, old_hashes), np.zeros(len(hashes), bool)
     others = np.flatnonzero(~identical)
     near[others[_near_copies(signatures[others], old_signatures)]] = True
@@ -91,13 +89,14 @@ def _reach(spacing: neighbours.Spacing) -> np.ndarray:
     return np.maximum(0.45 * spacing.nearby, 0.1 * spacing.usual).clip(0, 0.2)
 
 
-def _read(path: str) -> _Record:
+def read(path: str) -> Record:
+    """Reads the record in this file, or raises an InputError that says how to get a sound one."""
     try:
         with Path(path).open("rb") as file:
             record = np.lib.npyio.NpzFile(file)
             hashes = record["hashes"].astype("<u8").ravel()
             signatures = record["signatures"].astype("<i2").reshape(len(hashes), thumbnails.SIGNATURE_SIZE)
-            return _Record(hashes, signatures, np.asarray(record.get("val_hashes", ()), "<u8").ravel())
+            return Record(hashes, signatures, np.asarray(record.get("val_hashes", ()), "<u8").ravel())
     except (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile, zlib.error) as error:
         raise InputError(
             f"Cannot read {path}, the record of the images that the saved model was trained on ({error}). "

@@ -11,6 +11,7 @@ from jax import Array
 from hpcnas.architecture import Architecture
 from hpcnas.data.scaling import Scaling, scale, split_float64
 from hpcnas.data.values import MISSING_FROM
+from hpcnas.runs.model_card import member_name
 from hpcnas.training.network import PLAIN, Kernels, Network
 
 
@@ -58,7 +59,7 @@ class EnsembleClassifier(nn.Module):
     def setup(self) -> None:
         shared = {"scaling": self.scaling, "channels": self.channels, "dtype": self.dtype}
         self.members = [
-            Classifier(architecture, self.classes, self.kernels, name=f"member{number}", **shared)  # type: ignore[arg-type]
+            Classifier(architecture, self.classes, self.kernels, name=member_name(number), **shared)  # type: ignore[arg-type]
             for number, architecture in enumerate(self.architectures)
         ]
 

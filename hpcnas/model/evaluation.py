@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import batched
@@ -10,7 +11,17 @@ from typing import Any
 
 import numpy as np
 
-from hpcnas.data import Preprocessing, arrays, find_images, groups, labels, store, thumbnails, training_record
+from hpcnas.data import (
+    Preprocessing,
+    arrays,
+    find_images,
+    groups,
+    labels,
+    origins,
+    store,
+    thumbnails,
+    training_record,
+)
 from hpcnas.data.contents import Contents, Part, counted, examples
 from hpcnas.data.decode import decode_files, progress
 from hpcnas.data.formats.table import plain_number
@@ -20,6 +31,7 @@ from hpcnas.model.metrics import TITLES, Score, measure, scores_csv
 from hpcnas.model.predictions import Predictions
 from hpcnas.runs.model_card import ModelCard
 from hpcnas.runs.ownership import write_unless_users
+from hpcnas.runs.run import Run
 
 FILES = ("metrics.csv", "predictions.csv")
 _FEW_GROUPS = 20
@@ -51,7 +63,10 @@ class Evaluation:
     def write(self, folder: str | Path) -> None:
         """Writes metrics.csv and predictions.csv. It replaces earlier ones, but none of the user's files."""
         files = dict(zip(FILES, (scores_csv(self.scores), self.answers.to_csv()), strict=True))
-        write_unless_users(Path(folder).expanduser(), files)
+        folder = Path(folder).expanduser()
+        with suppress(InputError):  # a manifest with only these files would disown those of an older run
+            Run(folder).recognise_own_files()
+        write_unless_users(folder, files)
 
     def __str__(self) -> str:
         resampled = "groups" if self.answers.has_groups else "images"
@@ -90,9 +105,7 @@ class Evaluator:
         if not (known := numbers[readable] >= 0).any():
             raise InputError(f"no image could be read: {next(iter(unreadable.values()))}")
         kept, hashes = readable[known], hashes[known]
-        files: list[str | int] = []
-        for part in parts:
-            files += part.images if isinstance(part.images, list) else range(len(part.images))
+        files = origins.listed(parts)
         together = groups.union(groups.by_value(labels.number_groups(parts)[kept]), groups.by_value(hashes))
         names = self.card.class_names
         answers = Predictions(
@@ -141,12 +154,13 @@ class Evaluator:
         """Counts the images that the model was trained on, and says what that means for the scores."""
         if not self.record or not self.record.is_file() or not self.record.stat().st_size:
             return None, "The model has no record of its training images, so it may have seen some of these."
-        identical, near = training_record.recognise(hashes, signatures, str(self.record))
+        record = training_record.read(str(self.record))
+        identical, near = training_record.recognise(hashes, signatures, record)
         seen, note = identical | near, "The model was trained on none of these images."
         if seen.any():
             note = f"Of these {len(seen):,} images, the model was trained on {identical.sum():,}"
             note += f", and {near.sum():,} look like copies of its training images." if near.any() else "."
-        if (validated := training_record.validated_on(hashes, str(self.record)) & ~seen).any():
+        if (validated := np.isin(hashes, record.val_hashes) & ~seen).any():
             note += f" It was chosen on {validated.sum():,}, which were its validation images."
         if (new := ~(seen | validated)).any() and not new.all():
             note += f" Without them, accuracy is {(answers.answers == answers.labels)[new].mean():.2%}."
@@ -191,9 +205,9 @@ def _match_classes(
     if names_of_numbers and all(text.isdecimal() and int(text) < len(names_of_numbers) for text in counts):
         spelt = {text: labels.clean(names_of_numbers[int(text)]) for text in counts}
         # A model that was trained on the bare numbers knows the classes by those.
-        names = spelt if own.keys() & spelt.values() or not own.keys() & counts else names
+        names = spelt if set(map(labels.clean, own)) & {*spelt.values()} or not own.keys() & counts else names
     # A table's reader turns 1.0 into 1, but a folder of that name has made a class "1.0".
-    as_in_tables = {plain_number(name): name for name in class_names}
+    as_in_tables = {plain_number(labels.clean(name)): name for name in class_names}
     names = {text: name if name in own else as_in_tables.get(name, name) for text, name in names.items()}
     if not own.keys() & names.values():
         raise InputError(

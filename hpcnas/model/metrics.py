@@ -10,13 +10,11 @@ import numpy as np
 
 from hpcnas.csv_text import to_csv, without_apostrophe
 from hpcnas.model.predictions import Predictions
+from hpcnas.training import metric_names
 
 COLUMNS = ("metric", "class", "value", "low", "high", "images")
-TITLES = {
-    "accuracy": "Accuracy",
-    "balanced-accuracy": "Balanced accuracy",
-    "macro-f1": "Macro F1",
-    "auc": "AUC",
+TITLES: dict[str, str] = {
+    **{metric: title[0].upper() + title[1:] for metric, title in metric_names.TITLES.items()},
     "top-5-accuracy": "Top-5 accuracy",
     "log-loss": "Log loss",
     "calibration-error": "Calibration error",

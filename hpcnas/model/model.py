@@ -4,7 +4,7 @@ import math
 import os
 from collections.abc import Iterable, Iterator
 from functools import cached_property
-from itertools import islice
+from itertools import batched
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, NamedTuple, cast
@@ -20,7 +20,7 @@ from hpcnas.data.arrays import as_array
 from hpcnas.data.contents import Contents, Part
 from hpcnas.errors import InputError
 from hpcnas.model import latency
-from hpcnas.runs.model_card import ModelCard, with_prefix
+from hpcnas.runs.model_card import ModelCard, member_name, with_prefix
 from hpcnas.runs.saved_model import TRAINED_ON, WEIGHTS, find, read_card
 
 if TYPE_CHECKING:
@@ -48,7 +48,7 @@ class Model:
         self.card, self.weights, self.folder = card, weights, folder
         self.class_names = card.class_names
         blocks.require(card.blocks)
-        self.task = Task(card.preprocessing.shape, len(card.class_names))
+        self.task = Task.of(card)
         self._architectures = tuple(parse(network.architecture) for network in card.networks().values())
 
     def __repr__(self) -> str:
@@ -144,7 +144,7 @@ class Model:
         variables: dict[str, dict] = {}
         for number, member in enumerate(self.members):
             for collection, own in member.flax()[1].items():
-                variables.setdefault(collection, {})[f"member{number}"] = own
+                variables.setdefault(collection, {})[member_name(number)] = own
         return EnsembleClassifier(self._architectures, classes, scaling, channels), variables
 
     def export_onnx(self, file: str | Path) -> None:
@@ -188,7 +188,7 @@ class Model:
 
         # Unlike in a data set, a file over the limits stops nothing.
         decoded = zip(files, decode_files(files, self.card.preprocessing, excused=InputError), strict=True)
-        while batch := list(islice(decoded, self._runner.images_at_once)):
+        for batch in batched(decoded, self._runner.images_at_once, strict=False):
             pixels = np.array([image for _, image in batch if isinstance(image, np.ndarray)])
             answers = (row for rows in self._runner.probabilities(pixels) for row in rows)
             for file, image in batch:

@@ -56,7 +56,7 @@ def onnx_model(card: ModelCard, weights: dict[str, np.ndarray]) -> ModelProto:
 
 def _network(graph: OnnxGraph, card: ModelCard, x: str) -> str:
     """Adds one network, and returns the name of its logits."""
-    architecture, task = parse(card.architecture), Task(card.preprocessing.shape, len(card.class_names))
+    architecture, task = parse(card.architecture), Task.of(card)
     flips = architecture.learning.tta == 2
     if flips:
         width = card.preprocessing.width

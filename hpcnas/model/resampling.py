@@ -11,6 +11,7 @@ import numpy as np
 from scipy import sparse
 
 from hpcnas.model.predictions import Predictions
+from hpcnas.training.metrics import share_below
 
 RESAMPLES = 1000
 BINS = 15  # of confidence, for the calibration error
@@ -106,10 +107,6 @@ def _placements(labels: np.ndarray, probabilities: np.ndarray, present: np.ndarr
     first array has it for each image's own class. The second has it for each other class, less its mean.
     """
     of_own, of_others = np.zeros(len(labels)), np.zeros((len(present), len(labels)), np.float32)
-
-    def share_below(scores: np.ndarray, others: np.ndarray) -> np.ndarray:
-        others = np.sort(others)
-        return (others.searchsorted(scores, "left") + others.searchsorted(scores, "right")) / 2 / len(others)
 
     for row, label in enumerate(present if len(present) > 1 else ()):
         own, scores = labels == label, probabilities[:, label].copy()

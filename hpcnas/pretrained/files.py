@@ -66,7 +66,10 @@ def _cached(name: str) -> Files | None:
     if not all(isinstance(file, str) for file in found):
         return None
     snapshot = Path(str(found[0])).parent
-    return Files(name, snapshot, snapshot.name)
+    # Another library may have fetched only those two, and the pixels' scale would then be a guess.
+    has_scale = b"pretrained_cfg" in (snapshot / CONFIG).read_bytes()
+    was_asked_for = try_to_load_from_cache(name, PREPROCESSOR) is not None
+    return Files(name, snapshot, snapshot.name) if has_scale or was_asked_for else None
 
 
 def _downloaded(name: str) -> Files:

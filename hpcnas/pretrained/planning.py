@@ -50,6 +50,10 @@ class RacePolicy:
     most_seeds: int = 3  # of a fine-tuning, for an ensemble
     leftover_share: float = 0.25  # of the time; if frozen networks leave more, new ones get it; a guess
 
+    def tries_fourier(self, images: int) -> bool:
+        """Says whether a head on Fourier features is tried on this many training images."""
+        return images < self.many_images
+
 
 class Screened(NamedTuple):
     """What a backbone has shown on a sample of the images."""
@@ -149,7 +153,7 @@ class Planner:
     @property
     def heads_s(self) -> float:
         """Estimates the time to rank and fit the heads. That on Fourier features grows with the images."""
-        has_fourier = self.train < self.policy.many_images
+        has_fourier = self.policy.tries_fourier(self.train)
         return self.policy.heads_s * max(has_fourier * self.train / MOST_VALIDATED, 1)
 
     def trial_s(self, tuned: list[Network], seconds: float) -> float:

@@ -17,6 +17,8 @@ from hpcnas.runs.run import Run
 from hpcnas.training.metric_names import TITLES
 from hpcnas.training.recipes import RECIPES
 
+# Muon leaves backbones and the output layer to Adam, so it trains nothing in a network of only these.
+_WITHOUT_MUON = {*LEARNING_GENES, "resize", "dropout", "vit", "resnet", "reused"}
 _OPTIMISERS = {
     "muon": "Muon (with Adam for the output layer, biases and scales)",
     "adam": "Adam",
@@ -130,12 +132,14 @@ def _training(run: Run, winner: Trial) -> Iterator[str]:
         if "fourier=" in winner.architecture.partition("[")[0]:  # and not in an earlier model's layers
             yield "That layer takes random Fourier features of the pooled features' principal components."
         return
-    if "tune=" in winner.architecture:
+    kinds = {word.partition("(")[0] for word in facts.words_of(winner.architecture)}
+    if recipe.optimiser == "muon" and kinds <= _WITHOUT_MUON:
         recipe = replace(recipe, optimiser="adam")
     loss = "cross-entropy" if run.info.metric == "accuracy" else "class-weighted cross-entropy"
     loss += f" with label smoothing of {recipe.smoothing:g}" if recipe.smoothing else ""
     rate = "a linear warm-up and decay around a peak learning rate" if recipe.decay else "a learning rate"
-    settings = [f"batches of {winner.batch or recipe.batch}", f"{rate} of {recipe.lr:g}"]
+    batch = winner.batch or run.info.settings.get("batch") or recipe.batch  # format 1 journals none
+    settings = [f"batches of {batch}", f"{rate} of {recipe.lr:g}"]
     settings += [f"a weight decay of {recipe.wd:g}"] * bool(recipe.wd)
     yield (
         f"It was trained for {float(f'{winner.epochs:.3g}'):,g} epochs to minimise {loss}, "

@@ -40,7 +40,7 @@ def report_files(run: Run) -> dict[str, bytes]:
         drawings["pareto"] = partial(search_figures.draw_pareto, run, front, final)
     if shown := final or next(iter(ranked), None):
         with suppress(InputError):  # it has blocks of the user's own, and the command did not name them
-            task = Task(data.shape, len(data.class_names))
+            task = Task.of(data)
             drawings["architecture"] = partial(draw_network, parse(shown.architecture), task)
     if final and final.curve:
         drawings["learning-curve"] = partial(winner_figures.draw_learning_curve, final.curve)

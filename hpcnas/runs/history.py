@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 from hpcnas.planning.plan import Plan
 from hpcnas.runs import events
-from hpcnas.runs.events import Dispatch, Entry, Event, Order, Trial
+from hpcnas.runs.events import Dispatch, Entry, Event, Order, Role, Trial
 from hpcnas.runs.findings import Findings
 from hpcnas.training.job import Purpose
 
@@ -80,6 +80,11 @@ class History:
     def succeeded(self, purpose: Purpose) -> list[Trial]:
         """Returns the trials that ended with the status "ok"."""
         return [trial for trial in self.finished(purpose).values() if trial.status == "ok"]
+
+    def finalists_results(self, role: Role | None = None) -> list[Trial | None]:
+        """Returns the result, if there is one yet, of each finalist or of each in this role."""
+        entries = (entry for entry in self.finalists if role in (None, entry.role))
+        return [self.finished("final").get(entry.trial) for entry in entries]
 
     def next_number(self, purpose: Purpose) -> int:
         """Returns the lowest number above those of all trials with this purpose, begun or only planned."""

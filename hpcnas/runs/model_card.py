@@ -31,6 +31,10 @@ class ModelCard:
     """What the output layer's weights have been divided by, to calibrate the probabilities."""
     members: tuple[Member, ...] = ()
 
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        return self.preprocessing.shape
+
     def networks(self) -> dict[str, ModelCard]:
         """Returns the card of each network, by the prefix of its weights' names."""
         return {
@@ -58,9 +62,14 @@ class ModelCard:
         )
 
 
+def member_name(number: int) -> str:
+    """Returns a member's name in an ensemble's Flax module."""
+    return f"member{number}"
+
+
 def member_prefix(number: int) -> str:
     """Returns the start of the names of a member's weights in an ensemble."""
-    return f"member{number}."
+    return f"{member_name(number)}."
 
 
 def with_prefix[T](prefix: str, weights: dict[str, T]) -> dict[str, T]:

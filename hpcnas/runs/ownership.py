@@ -13,10 +13,9 @@ from itertools import count
 from pathlib import Path
 
 from hpcnas.atomic import staged, write_atomically
+from hpcnas.data.files import MANIFEST
 from hpcnas.errors import InputError
 from hpcnas.locking import locked
-
-MANIFEST = ".hpcnas-files.json"
 
 Manifest = dict[str, list[str]]  # the checksums that a file may have, by its path from the folder
 

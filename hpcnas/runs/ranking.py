@@ -20,12 +20,17 @@ def best_first(trials: Iterable[Trial]) -> list[Trial]:
     return sorted(trials, key=merit)
 
 
+def longest_trainings(trials: Iterable[Trial]) -> list[Trial]:
+    """Returns each network's trial on the highest rung that it has reached."""
+    return [*{trial.architecture: trial for trial in sorted(trials, key=lambda trial: trial.rung)}.values()]
+
+
 def best_candidates_first(trials: Iterable[Trial], precision: Precision) -> list[Trial]:
     """Ranks networks by their longest training.
 
     A higher rung ranks above a lower one, unless a network with less training scores clearly better.
     """
-    latest = {trial.architecture: trial for trial in sorted(trials, key=lambda trial: trial.rung)}.values()
+    latest = longest_trainings(trials)
     best_on_rung: dict[int, float] = {}
     for trial in latest:
         best_on_rung[trial.rung] = max(trial.score, best_on_rung.get(trial.rung, 0))

@@ -80,7 +80,7 @@ def _pretrained_remarks(run: Run, winner: Trial) -> list[str]:
         )
     for source in run.info.pretrained:
         if source.name == winner.pretrained:
-            licence = f"whose licence is {source.licence}" if source.licence else "which names no licence"
+            licence = f"whose licence is {source.licence}" if source.licence else "whose licence is unknown"
             found.append(f"The winner holds weights of {source.name}, {licence}.")
     return found
 

@@ -2,11 +2,11 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from operator import attrgetter
 from typing import Any
 
 from hpcnas.runs.events import Trial
 from hpcnas.runs.history import History
+from hpcnas.runs.ranking import longest_trainings
 
 TRIALS = (
     *("trial", "status", "architecture", "fitness", "epochs", "params", "flops", "rank", "started_s"),
@@ -121,14 +121,11 @@ def seed_rows(history: History) -> list[SummaryRow]:
     ]
 
 
-def pareto_front(
-    history: History, size: Callable[[Trial], float] | None = None, longest: bool = False
-) -> list[Trial]:
+def pareto_front(history: History, size: Callable[[Trial], float], longest: bool) -> list[Trial]:
     """Returns the candidates that no other beats without being larger, the smallest first.
 
-    The size is by default the parameters. All are taken after their shortest training, or their `longest`.
+    All are taken after their shortest training, or their `longest`.
     """
-    size = size or attrgetter("params")
     front: list[Trial] = []
     for trial in sorted(compared_for_front(history, longest), key=lambda trial: (size(trial), -trial.score)):
         if not front or trial.score > front[-1].score:
@@ -138,7 +135,4 @@ def pareto_front(
 
 def compared_for_front(history: History, longest: bool) -> list[Trial]:
     """Returns each candidate after its shortest training, or after its `longest`."""
-    if not longest:
-        return history.first_rung()
-    by_rung = sorted(history.succeeded("search"), key=attrgetter("rung"))
-    return [*{trial.architecture: trial for trial in by_rung}.values()]
+    return longest_trainings(history.succeeded("search")) if longest else history.first_rung()

@@ -66,7 +66,7 @@ class Trainer:
 
     def __init__(self, data: Dataset, backend: Backend) -> None:
         self.data, self.backend = data, backend
-        self.task = Task(data.shape, len(data.class_names))
+        self.task = Task.of(data)
         self.feed = Feed(data.images, backend)
         self.resized = ResizedCopies(data.images, backend)
         self._jobs = itertools.count(1)

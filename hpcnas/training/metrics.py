@@ -32,14 +32,19 @@ def confusion(labels: np.ndarray, logits: np.ndarray) -> tuple[tuple[int, int, i
     return tuple(map(tuple, np.column_stack([cells, counts]).tolist()))
 
 
+def share_below(scores: np.ndarray, others: np.ndarray) -> np.ndarray:
+    """Returns the share of the others that lie below each score. A tie counts as a half."""
+    others = np.sort(others)
+    return (others.searchsorted(scores, "left") + others.searchsorted(scores, "right")) / 2 / len(others)
+
+
 def _auc(labels: np.ndarray, logits: np.ndarray) -> float:
-    """Returns the mean area under the ROC curve of each class against the rest. A tie counts as a half."""
+    """Returns the mean area under the ROC curve of each class against the rest."""
     logits = logits.astype(np.float64)
     log_probabilities = logits - np.logaddexp.reduce(logits, axis=1, keepdims=True)
     areas = []
     for label in np.unique(labels):
         scores, own = log_probabilities[:, label], labels == label
-        if len(others := np.sort(scores[~own])):
-            beaten = others.searchsorted(scores[own], "left") + others.searchsorted(scores[own], "right")
-            areas.append(beaten.mean() / 2 / len(others))
+        if not own.all():
+            areas.append(share_below(scores[own], scores[~own]).mean())
     return float(np.mean(areas)) if areas else 0.5

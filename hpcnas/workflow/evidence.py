@@ -4,7 +4,7 @@ import importlib
 from collections.abc import Callable
 from functools import partial
 
-from hpcnas.architecture import parse
+from hpcnas.architecture import Task, parse
 from hpcnas.model import latency, load
 from hpcnas.model.metrics import measure, scores_csv
 from hpcnas.runs import tables
@@ -13,7 +13,7 @@ from hpcnas.runs.findings import PairedTest
 from hpcnas.runs.run import IMAGES_PAGE, TEST_METRICS, TEST_PREDICTIONS
 from hpcnas.spaces import Limits, Space
 from hpcnas.training import kept_arrays
-from hpcnas.workflow.opening import OpenRun, task_of
+from hpcnas.workflow.opening import OpenRun
 from hpcnas.workflow.trained import Trained
 
 _MOST_TIMED = 32  # candidates along the front
@@ -76,7 +76,7 @@ def time_front(opened: OpenRun, limits: Limits) -> dict[str, float]:
     """Returns the latency of candidates along the Pareto front, if the search has a timer for them."""
     if not limits.timer:
         return {}
-    space, is_pareto = Space(task_of(opened.data), limits), opened.info.settings["pareto"]
+    space, is_pareto = Space(Task.of(opened.data), limits), opened.info.settings["pareto"]
     history = opened.coordinator.run.history
     front = tables.pareto_front(history, lambda trial: space.size(parse(trial.architecture)), is_pareto)
     timed = front[:: -1 - len(front) // _MOST_TIMED]

@@ -83,8 +83,4 @@ def _further_seeds(history: History, left_s: float, parallel: int, policy: Polic
 
 
 def _all_failed(run: Run) -> bool:
-    history = run.history
-    finals = (
-        history.finished("final").get(entry.trial) for entry in history.finalists if entry.role == "finalist"
-    )
-    return all(final and not run.has_weights_of(final) for final in finals)
+    return all(final and not run.has_weights_of(final) for final in run.history.finalists_results("finalist"))

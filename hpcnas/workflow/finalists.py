@@ -87,7 +87,7 @@ class FinalistChooser:
         ):
             ranked.setdefault(self._augmented(trial.architecture), trial.trial)
         ranked.setdefault(self._augmented(self.first_network), None)
-        finals = (history.finished("final").get(entry.trial) for entry in history.finalists)
+        finals = history.finalists_results()
         tried = {final.architecture: final.status for final in finals if final and final.status != "ok"}
         usable = (network for network in ranked if tried.get(network) != "diverged")
         in_order = sorted(usable, key=tried.__contains__)

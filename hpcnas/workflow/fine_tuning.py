@@ -1,6 +1,5 @@
 """Prepares the train command to go on from a saved model, on other images and perhaps other classes."""
 
-import hashlib
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -10,9 +9,8 @@ from safetensors.numpy import save
 
 from hpcnas.architecture.blocks import Resize
 from hpcnas.architecture.blocks.backbone import COLOURS
-from hpcnas.atomic import write_atomically
 from hpcnas.config.settings import Settings, validate
-from hpcnas.data import Dataset, cache, store
+from hpcnas.data import Dataset, store, training_record
 from hpcnas.data.contents import SPLITS
 from hpcnas.errors import InputError
 from hpcnas.model import Model, load
@@ -63,11 +61,7 @@ class FineTuning:
                 "data is not at hand, so a split drawn now might test on them. Give the run's folder with "
                 "its data in place, or new data that has its own train, val and test splits"
             )
-        # Every rank reads the record, and only the cache is sure to be visible to them all.
-        name = saved_model.TRAINED_ON
-        digest = hashlib.sha256(record).digest()
-        entry = cache.entry("trained-on", [digest], lambda folder: write_atomically(folder / name, record))
-        return load_data(settings, trained_on=entry / name)
+        return load_data(settings, trained_on=training_record.cached(record))
 
     def starts(self, settings: Settings, data: Dataset) -> list[Start]:
         """Returns what the trainings begin with: the model, or each member of an ensemble."""

@@ -87,7 +87,7 @@ class FrozenNetworks:
 
     def heads(self, features: dict[BackboneSpace, str], rung: int) -> dict[BackboneSpace, list[Trial]]:
         """Cross-validates the heads on each backbone's features, and lists them with the best first."""
-        with_fourier = rung == RANKED and len(self._train) < self._policy.many_images
+        with_fourier = rung == RANKED and self._policy.tries_fourier(len(self._train))
         jobs = [
             (space, self._head_job(HeadJob, space, own, str(head), with_val=rung == SCREENED))
             for space, own in features.items()

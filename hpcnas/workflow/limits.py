@@ -17,7 +17,6 @@ from hpcnas.model import latency
 from hpcnas.planning.policy import Policy
 from hpcnas.spaces import Limits, Space
 from hpcnas.training.recipes import Recipe
-from hpcnas.workflow.opening import task_of
 from hpcnas.workflow.trained import card_for
 
 _MARGIN = 0.95  # of the limit, for the noise of timing
@@ -51,7 +50,7 @@ class OnnxTimer:
     """
 
     def __init__(self, data: Dataset, recipe: Recipe) -> None:
-        self.task, self._data, self._recipe = task_of(data), data, recipe
+        self.task, self._data, self._recipe = Task.of(data), data, recipe
         self.measured: dict[tuple[tuple[Block, ...], int], float] = {}  # by layers and views of an image
         self._costs = np.zeros(0)  # the seconds for a unit of each kind of work
         self.layer_s = lru_cache(1 << 16)(self._layer_s)

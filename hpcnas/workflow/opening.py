@@ -71,10 +71,6 @@ class OpenRun:
         run.write_info(replace(self.info, hardware=run.info.hardware))
 
 
-def task_of(data: Dataset) -> Task:
-    return Task(data.shape, len(data.class_names))
-
-
 @contextmanager
 def open_run(
     command: Command,
@@ -106,7 +102,7 @@ def open_run(
         info = _info(command, settings, data, recipe, path, start_weights)
         try:
             run = LiveRun(path, info, lock, display.say)
-            yield OpenRun(Coordinator(pool, run, task_of(data), display, stop_at), data, recipe, setup, info)
+            yield OpenRun(Coordinator(pool, run, Task.of(data), display, stop_at), data, recipe, setup, info)
         except Stopped as stop:
             raise Stopped(f"{stop}. To continue, run the same command with --out {path}") from None
         except OSError as error:

@@ -3,7 +3,7 @@
 import numpy as np
 from safetensors.numpy import save
 
-from hpcnas.architecture import parse
+from hpcnas.architecture import Task, parse
 from hpcnas.architecture.blocks.backbone import Backbone
 from hpcnas.config.settings import Settings
 from hpcnas.data import Dataset
@@ -11,7 +11,6 @@ from hpcnas.errors import InputError
 from hpcnas.pretrained.backbones import load
 from hpcnas.pretrained.space import network
 from hpcnas.workflow.loading import locate_backbones, recipe_for
-from hpcnas.workflow.opening import task_of
 from hpcnas.workflow.train import Start
 
 
@@ -19,7 +18,7 @@ def pretrained_start(settings: Settings, data: Dataset) -> Start:
     """Gives the network the first backbone of --pretrained that fits, and zeros as its output layer."""
     from hpcnas.training.variables import Variables  # it only traces, so JAX takes no device
 
-    architecture, task = parse(str(settings.architecture)), task_of(data)
+    architecture, task = parse(str(settings.architecture)), Task.of(data)
     backbones = [load(files) for files in locate_backbones(settings)]
     scaling = data.scaling(recipe_for(settings, data).standardise)
     for layer, block in enumerate(architecture.layers):

@@ -284,8 +284,7 @@ class Race:
 
     def _untried(self) -> list[Network]:
         """Lists the planned fine-tunings that have not failed, those with the best trials first."""
-        history = self._history
-        finals = (history.finished("final").get(entry.trial) for entry in history.finalists)
+        finals = self._history.finalists_results()
         failed = {
             (final.pretrained, final.architecture) for final in finals if final and final.status != "ok"
         }

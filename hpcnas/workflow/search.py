@@ -10,7 +10,7 @@ from random import Random
 from threadpoolctl import threadpool_limits
 
 from hpcnas import spaces, strategies
-from hpcnas.architecture import Architecture, parse
+from hpcnas.architecture import Architecture, Task, parse
 from hpcnas.cluster.protocol import Pool
 from hpcnas.config.settings import Settings
 from hpcnas.data import Dataset
@@ -37,7 +37,7 @@ from hpcnas.workflow.finalists import FinalistChooser
 from hpcnas.workflow.judging import judge_augmentation, judgements
 from hpcnas.workflow.limits import limits_for
 from hpcnas.workflow.loading import locate_backbones, recipe_for
-from hpcnas.workflow.opening import OpenRun, open_run, task_of
+from hpcnas.workflow.opening import OpenRun, open_run
 from hpcnas.workflow.probing import probe
 from hpcnas.workflow.race import Race
 from hpcnas.workflow.selection import conclude, revisit, validation_precision
@@ -54,7 +54,7 @@ def pose_problem(settings: Settings, data: Dataset) -> tuple[Problem, Architectu
     if settings.choices and not space_type.takes_choices:
         raise InputError("choices are those of the default space: a paper's space has the paper's values")
     problem = Problem(
-        task_of(data),
+        Task.of(data),
         len(data.folds(recipe.folds)[0][0] if recipe.folds > 1 else data.train),
         recipe,
         space_type,

@@ -158,10 +158,8 @@ def _choose_winner(opened: OpenRun, fresh: list[Trial], limits: Limits) -> Trial
                 return _enter(run, start, "start", opened.coordinator.now())
     if winner:
         return winner
-    finals = [history.finished("final").get(entry.trial) for entry in history.finalists]
-    if candidate and all(
-        final and final.status == "diverged" for final in finals
-    ):  # no later job could do better
+    all_diverged = all(final and final.status == "diverged" for final in history.finalists_results())
+    if candidate and all_diverged:  # no later job could do better
         return _enter(run, candidate, "candidate", opened.coordinator.now())
     last = [final for final in history.finished("final").values() if final.status != "ok"][-1:]
     reason = "".join(f"; the last was {final.status}: {final.message}" for final in last)

@@ -5,7 +5,7 @@ from dataclasses import replace
 from itertools import count, cycle
 from typing import NamedTuple
 
-from hpcnas.architecture import parse
+from hpcnas.architecture import Task, parse
 from hpcnas.atomic import write_atomically
 from hpcnas.cluster.protocol import Pool
 from hpcnas.config.settings import Settings
@@ -20,7 +20,7 @@ from hpcnas.runs.events import Budget, Entry
 from hpcnas.runs.run import LiveRun
 from hpcnas.training.job import FullJob, ProbeJob
 from hpcnas.workflow.evidence import prepare_evidence
-from hpcnas.workflow.opening import OpenRun, open_run, task_of
+from hpcnas.workflow.opening import OpenRun, open_run
 from hpcnas.workflow.selection import conclude, revisit
 
 _ENDLESS = 2**31  # steps
@@ -41,7 +41,7 @@ def run_training(
     """Trains `settings.architecture` from scratch, or else fine-tunes each of the `starts`."""
     networks = [start.architecture for start in starts] or [str(settings.architecture)]
     for network in networks:
-        parse(network).cost(task_of(data))  # raises if it does not fit these images
+        parse(network).cost(Task.of(data))  # raises if it does not fit these images
     all_weights = b"".join(start.weights for start in starts) or None
     with open_run("train", settings, data, pool, display, all_weights) as opened:
         coordinator, run, history = opened.coordinator, opened.coordinator.run, opened.coordinator.run.history

@@ -296,7 +296,12 @@ def test_the_methods_describe_the_training_that_the_model_had(simulate):
     assert "importance sampling" in methods.paragraph(run, final, False)
     for other in (replace(final, role="candidate"), replace(final, batch=None)):
         assert "importance sampling" not in methods.paragraph(run, other, False)
+    assert "by Adam," in methods.paragraph(run, replace(final, architecture="resize(64,64) vit(3)"), False)
+    run.info.settings["batch"] = 32
+    assert "batches of 32" in methods.paragraph(run, replace(final, batch=None), False)
     run = simulate("paper", architecture="gap", recipe="async-evolution")
+    tuned = replace(winner_of(run.history).final, architecture="resnet(3,tune=2)")
+    assert "Adam" not in methods.paragraph(run, tuned, False)
     assert "on the validation images as well" in methods.paragraph(run, winner_of(run.history).final, False)
 
 

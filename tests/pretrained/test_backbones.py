@@ -167,3 +167,7 @@ def test_the_data_command_fetches_once_and_a_wrong_name_or_no_network_gives_one_
     assert "revision aaaaaaaaaaaa, licence mit" in fetch("lab/tiny", **endless)[0]
     asked.clear()
     assert "licence mit" in fetch("lab/tiny")[0] and not asked
+    for file in Path(env["HF_HUB_CACHE"]).rglob("preprocessor_config.json"):  # as another library leaves it
+        file.unlink()
+    fetch("lab/tiny")
+    assert any(path.endswith("preprocessor_config.json") for path in asked)

@@ -94,6 +94,13 @@ def test_a_killed_run_is_trained_to_its_end_on_the_images_that_it_had(stored, na
     assert ("test images have a copy" in printed) == ("12-bit" in name)
 
 
+def test_an_evaluation_in_its_folder_leaves_it_its_files(stored, search):
+    folder, _ = stored("format-1-8-bit")
+    hpcnas.load(folder).evaluate("sample").write(folder)
+    search(data="sample", trials=len(rows(folder / "trials.csv")) + 1)
+    assert not [*folder.rglob("*yours*")]
+
+
 @pytest.mark.parametrize("name", ["summary.csv", "trials.csv", "report.html", "figures/progress.png"])
 def test_a_file_that_the_user_changed_is_kept_although_there_is_no_manifest(stored, search, name):
     folder, _ = stored("format-1-8-bit")

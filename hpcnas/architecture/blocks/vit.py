@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import Any, Literal
 
+from hpcnas.architecture.activations import ACTIVATIONS
 from hpcnas.architecture.block import Array, Block, Graph, Module
 from hpcnas.architecture.blocks.backbone import MAX_DEPTH, Backbone
 from hpcnas.architecture.genes import gene
@@ -174,9 +175,7 @@ class _Layer(Block):
         mixed = graph.node("Reshape", graph.node("Transpose", mixed, perm=[0, 2, 1, 3]), _numbers(0, 0, -1))
         x = graph.node("Add", x, dense(mixed, "mix"))
         y = dense(_onnx_norm(graph, x, "norm2_", self.epsilon), "expand")
-        gate = graph.node("Add", graph.node("Erf", graph.node("Mul", y, np.float32(0.5**0.5))), np.float32(1))
-        y = graph.node("Mul", graph.node("Mul", y, gate), np.float32(0.5))
-        return graph.node("Add", x, dense(y, "reduce"))
+        return graph.node("Add", x, dense(ACTIVATIONS["gelu"].onnx(graph, y), "reduce"))
 
 
 def _declare(module: Module, shapes: dict[str, Shape]) -> list[Array]:
