@@ -16,6 +16,7 @@ class Plan:
     families: int = 0
     """How many starting networks are compared even after `search_until_s`, up to `families_until_s`."""
     families_until_s: float | None = None
+    longer_search_until_s: float | None = None  # if another family has led widely by `search_until_s`
     folds: int | None = None  # in which candidates are cross-validated, if the planner chose that
     finalists: int = 0  # that are trained even if they must take turns, since there is time to spare
     step_s: float = 0.0  # that the first starting network is expected to take

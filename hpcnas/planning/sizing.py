@@ -38,7 +38,8 @@ class Sizing:
     def plan(self) -> Plan:
         """Plans the largest networks that can be both searched among and trained fully.
 
-        A search that could not tell close relatives apart only looks for other families, and ends sooner.
+        A search that could not tell close relatives apart only looks for other families, and ends sooner
+        unless it finds one.
         """
         problem, policy = self._problem, self._policy
         limit = min(self._largest_flops(), problem.limits.flops or math.inf)
@@ -46,7 +47,10 @@ class Sizing:
         is_noisy = problem.has_few_val_images and not plan.folds
         seeks_one_new_network = self._halves and not (problem.pareto or problem.has_backbones)
         if seeks_one_new_network and (is_noisy or is_brief(plan, problem, policy)):
-            return self._plan(limit, policy.brief_search_share)
+            brief = self._plan(limit, policy.brief_search_share)
+            is_shorter = (brief.search_until_s or 0) < (plan.search_until_s or 0)
+            may_go_on = is_shorter and not is_noisy and brief.finalists == plan.finalists
+            return replace(brief, longer_search_until_s=plan.search_until_s if may_go_on else None)
         return plan
 
     def _plan(self, limit: float, most_share: float) -> Plan:

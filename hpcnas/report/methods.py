@@ -165,6 +165,11 @@ def _training(run: Run, winner: Trial) -> Iterator[str]:
     # Candidates draw all images alike, as did the release whose results name no batch.
     if recipe.importance and not recipe.mixup and winner.role != "candidate" and winner.batch:
         yield "After the first epoch, images with a low loss were drawn less often (importance sampling)."
+    if winner.averaged:
+        yield (
+            "Its weights are their average over the last part of that training, which did better on the "
+            "validation images than the last weights."
+        )
     if recipe.tta == 2:
         yield "Each prediction averages the logits of an image and of its horizontal flip."
 

@@ -1,6 +1,7 @@
 """Lets a training that was stopped go on from where it was."""
 
 import json
+from collections import ChainMap
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
@@ -28,14 +29,15 @@ def beside(weights: str) -> Path:
     return Path(weights).with_suffix(".checkpoint")
 
 
-def store(path: Path, learner: Learner, position: Position, sampler: Arrays) -> None:
+def store(path: Path, learner: Learner, position: Position, *further: Arrays) -> None:
+    """Saves the learner's state and the position, with `further` states such as the sampler's."""
     arrays = {str(place): np.asarray(array) for place, array in enumerate(jax.tree.leaves(learner.state))}
     arrays["position"] = np.frombuffer(json.dumps(asdict(position)).encode(), np.uint8)
-    write_atomically(path, save(arrays | sampler))
+    write_atomically(path, save(dict(ChainMap(arrays, *further))))
 
 
-def restore(path: Path, learner: Learner, batch: int, sampler: Arrays) -> Position:
-    """Loads a checkpoint into the learner and the sampler's state.
+def restore(path: Path, learner: Learner, batch: int, sampler: Arrays, average: Arrays) -> Position:
+    """Loads a checkpoint into the learner, and into the states of the sampler and the weights' average.
 
     If it is absent, damaged or of another kind of device, training starts over.
     """
@@ -48,8 +50,8 @@ def restore(path: Path, learner: Learner, batch: int, sampler: Arrays) -> Positi
         return Position(batch=batch)
     if [leaf.shape for leaf in leaves] != [leaf.shape for leaf in own]:
         return Position(batch=batch)
-    if position.batch == batch:
-        sampler |= {name: arrays[name].copy() for name in sampler.keys() & arrays.keys()}
+    for state in (average, sampler) if position.batch == batch else (average,):
+        state |= {name: arrays[name].copy() for name in state.keys() & arrays.keys()}
     learner.state = jax.tree.unflatten(structure, jax.device_put(leaves))
     return Position(
         position.step * (position.batch or batch) // batch, position.progress, position.curve, batch

@@ -113,6 +113,7 @@ class Outcome:
     undecided: tuple[str, ...] = ()
     # Of a full training: the epoch, training loss and validation accuracy at some points.
     curve: tuple[tuple[float, float, float | None], ...] = ()
+    averaged: bool = False  # whether a full training's weights are their average over its last part
     # Of a test: the true class, predicted class and count of each cell of the confusion matrix.
     confusion: tuple[tuple[int, int, int], ...] = ()
     # Of a full training or a test: the number of leaked images, if any, and the scores without them.

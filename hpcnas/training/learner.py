@@ -53,7 +53,7 @@ class Learner(ABC):
 
     def __init__(self, architecture: Architecture, task: Task, recipe: Recipe) -> None:
         self.variables = Variables(architecture, task)
-        self._steps_for_statistics = math.ceil(_IMAGES_FOR_STATISTICS / recipe.batch)
+        self.steps_for_statistics = math.ceil(_IMAGES_FOR_STATISTICS / recipe.batch)
         self._recent: deque[tuple[int, SeenMoments]] = deque()  # the last calls, with their numbers of steps
 
     @abstractmethod
@@ -79,7 +79,7 @@ class Learner(ABC):
         """Takes up to the backend's `steps_a_call` steps, and returns the losses without waiting for them."""
         self.state, moments, losses = self._take(feed, scaling, steps)
         self._recent.append((len(steps), moments))
-        while sum(count for count, _ in self._recent) - self._recent[0][0] >= self._steps_for_statistics:
+        while sum(count for count, _ in self._recent) - self._recent[0][0] >= self.steps_for_statistics:
             self._recent.popleft()
         return losses
 

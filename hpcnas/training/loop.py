@@ -26,6 +26,7 @@ from hpcnas.atomic import write_atomically
 from hpcnas.data import DataOptions, Dataset, open_dataset
 from hpcnas.data.splits import MOST_VAL
 from hpcnas.training import checkpoint, gpu_memory, memory
+from hpcnas.training.averaging import WeightAverage
 from hpcnas.training.backend import Backend, detect
 from hpcnas.training.batches import INDEX, Feed, ordered_plans
 from hpcnas.training.failures import TrainingFailed
@@ -219,16 +220,21 @@ class _Work:
         return outcome
 
     def _fit(self, job: TrainingJob, train: np.ndarray, val: np.ndarray) -> tuple[Outcome, Arrays]:
+        is_full, variables = isinstance(job, FullJob), self.learner.variables
+        # Validation images decide whether the average is kept. A backbone is too slow to be scored twice.
+        can_average = is_full and self.recipe.decay and len(val) and not variables.pretrained
+        average = WeightAverage(self.recipe, len(train), variables.params if can_average else ())
         with self.timing("train_s"):
             self.learner.start(job.seed, load_file(job.start_from) if job.start_from else None)
-            position, loss = self._train(job, train, val)
+            position, loss = self._train(job, train, val, average)
             weights = self.learner.weights()
-        is_full = isinstance(job, FullJob)
+            averaged = self._averaged(job, train, weights, average) if average.count else None
         with self.timing("validate_s"):
             if isinstance(job, ProbeJob):
                 outcome = self.scorer.try_augmentations(weights, job.augmentations, job.thorough)
             elif is_full:
-                outcome = self.scorer.validate(weights, val, self.data.leaked_val, job.save_to)
+                outcome = self.scorer.validate(weights, val, self.data.leaked_val, job.save_to, averaged)
+                weights = averaged if averaged and outcome.averaged else weights
             else:
                 outcome = self.scorer.validate(weights, val)
         steps = job.steps_before + position.step
@@ -237,7 +243,7 @@ class _Work:
         return replace(outcome, loss=loss, steps=steps, epochs=epochs, curve=curve), weights
 
     def _train(
-        self, job: TrainingJob, train: np.ndarray, val: np.ndarray
+        self, job: TrainingJob, train: np.ndarray, val: np.ndarray, average: WeightAverage
     ) -> tuple[checkpoint.Position, float]:
         """Takes steps until the schedule ends, by the steps or by the clock, whichever is first."""
         learner, recipe, at_once = self.learner, self.recipe, self.trainer.backend.steps_a_call
@@ -247,7 +253,7 @@ class _Work:
         is_selective = recipe.importance and isinstance(job, FullJob) and not recipe.mixup
         sampler = ImportanceSampler(*given, self.trainer.task.classes) if is_selective else Sampler(*given)
         position = (
-            checkpoint.restore(saved, learner, recipe.batch, sampler.state)
+            checkpoint.restore(saved, learner, recipe.batch, sampler.state, average.state)
             if saved
             else checkpoint.Position()
         )
@@ -279,13 +285,32 @@ class _Work:
                 self._give_up_if_late(job, now, len(steps))
             if position.progress >= 1:
                 return position, losses.mean()
-            if saved and position.progress * _CURVE_POINTS >= len(position.curve) + 1:
-                accuracy, scoring_s = self._glance(val, is_first=not scoring_s)
+            if average.is_due(position.step, position.progress):
+                average.add(learner.weights(), position.progress)
+            is_on_curve = position.progress * _CURVE_POINTS >= len(position.curve) + 1
+            # A training that is continued after its last point must still measure what its end will take.
+            if saved and (is_on_curve or (position.curve and not scoring_s)):
+                will_average = average.suits(position.step, position.progress)
+                accuracy, scoring_s = self._glance(val, is_first=not scoring_s, averages=will_average)
                 epoch = position.step * recipe.batch / len(train)
-                position.curve.append((epoch, losses.mean(), accuracy))
+                position.curve += [(epoch, losses.mean(), accuracy)] * is_on_curve
             if saved and now - last_saved > CHECKPOINT_EVERY_S:
-                checkpoint.store(saved, learner, position, sampler.state)
+                checkpoint.store(saved, learner, position, sampler.state, average.state)
                 last_saved = now
+
+    def _averaged(self, job: TrainingJob, train: np.ndarray, last: Arrays, average: WeightAverage) -> Arrays:
+        """Returns the averaged weights, with batch norm statistics from a few steps that change nothing."""
+        learner, alike = self.learner, np.ones(self.trainer.task.classes)
+        learner.start(job.seed, last | average.mean())
+        plans = Sampler(train, self.feed.shape, self.recipe, job.seed).plans(0)
+        steps = (
+            self._step(job, plan, alike, number, 0)._replace(learning_rate=np.float32(0))
+            for number, plan in zip(range(learner.steps_for_statistics), plans, strict=False)
+        )
+        for call in itertools.batched(steps, self.trainer.backend.steps_a_call, strict=False):
+            learner.advance(self.feed, self.scaling, [*call])
+            self.report(self.progress)
+        return learner.weights()
 
     def _slowness(self) -> float:
         """Returns the factor by which a slow candidate's steps are cut, or 1 if they are not.
@@ -300,8 +325,8 @@ class _Work:
         slowness = median(self.step_times) * job.recipe.batch / self.recipe.batch / job.most_step_s
         return max(min(slowness, job.steps / job.least_steps), 1)
 
-    def _glance(self, val: np.ndarray, is_first: bool) -> tuple[float | None, float]:
-        """Returns the accuracy on a sample, and the seconds to score all validation and test images."""
+    def _glance(self, val: np.ndarray, is_first: bool, averages: bool) -> tuple[float | None, float]:
+        """Returns the accuracy on a sample, and the seconds for all that must follow the last step."""
         # Fine-tuning may see few images in all, and each costs much.
         images = 2 * self.recipe.batch if self.learner.variables.pretrained else _CURVE_IMAGES
         weights, sample = self.learner.weights(), self.data.sample(val, images)
@@ -311,7 +336,9 @@ class _Work:
         accuracy = self.scorer.validate(weights, sample).accuracy
         image_s = (time.monotonic() - began) / max(len(sample), self.recipe.batch)
         gpus = self.trainer.backend.gpus  # the test runs on one
-        return accuracy, _SCORING_MARGIN * image_s * (len(val) + gpus * len(self.data.test))
+        scoring_s = image_s * ((1 + averages) * len(val) + gpus * len(self.data.test))
+        averaging_s = averages * self.learner.steps_for_statistics * median(self.step_times)
+        return accuracy, _SCORING_MARGIN * scoring_s + averaging_s
 
     def _step(
         self,

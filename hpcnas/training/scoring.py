@@ -13,12 +13,13 @@ from hpcnas.training.batches import Feed, ordered_plans
 from hpcnas.training.failures import TrainingFailed
 from hpcnas.training.job import Outcome
 from hpcnas.training.learners import Arrays, Learner
-from hpcnas.training.metric_names import Metric
+from hpcnas.training.metric_names import Metric, Precision
 from hpcnas.training.recipes import Recipe
 from hpcnas.training.tolerance import MOST_DOUBTFUL, judge
 
 _LEAST_JUDGED = 1000  # images
 _JUDGED_A_CLASS = 10
+_AVERAGES_LEAD = 0.5  # standard errors; few, since the two share most mistakes, which those do not allow for
 
 
 @dataclass(frozen=True)
@@ -36,17 +37,26 @@ class Scorer:
         indices: np.ndarray,
         leaked: np.ndarray | None = None,
         beside: str | None = None,
+        averaged: Arrays | None = None,
     ) -> Outcome:
         """Scores these images and, if some of them are `leaked`, the others apart.
 
-        If `beside` names a file of weights, their logits are saved next to it.
+        If `beside` names a file of weights, their logits are saved next to it. The outcome is that of the
+        `averaged` weights instead, and says so, if they lead by more than chance.
         """
         if not len(indices):
             return Outcome("ok")
         logits = self._logits(weights, indices)
+        outcome = self._score(indices, logits, leaked)
+        if averaged:
+            rival_logits = self._logits(averaged, indices)
+            rival = self._score(indices, rival_logits, leaked)
+            precision = Precision.of(self.recipe.metric, np.bincount(self.data.labels[indices]))
+            if precision.is_ahead(rival.fitness or 0, outcome.fitness or 0, _AVERAGES_LEAD):
+                logits, outcome = rival_logits, replace(rival, averaged=True)
         if beside:
             kept_arrays.store(beside, "val", logits)
-        return self._score(indices, logits, leaked)
+        return outcome
 
     def test(
         self, weights: Arrays, beside: str | None = None, layout: str = "NHWC", temperature: float = 1

@@ -15,11 +15,14 @@ from hpcnas.cluster.protocol import Pool
 from hpcnas.config.settings import Settings
 from hpcnas.data import Dataset
 from hpcnas.data.options import DEFAULT_PIXELS
+from hpcnas.durations import format_duration
+from hpcnas.engine.coordinator import Coordinator
 from hpcnas.engine.progress import Display
 from hpcnas.engine.search_phase import SearchPhase
 from hpcnas.errors import InputError
 from hpcnas.planning.description import describe_search
 from hpcnas.planning.inputs import Problem
+from hpcnas.planning.plan import Plan
 from hpcnas.planning.planner import make_plan, margin_for_replacing_first
 from hpcnas.planning.policy import Policy
 from hpcnas.planning.regularisation import FinalAugmentation, final_augmentation
@@ -27,6 +30,7 @@ from hpcnas.pretrained.backbones import load
 from hpcnas.runs.events import Budget, Searched, WarmStart
 from hpcnas.runs.history import History
 from hpcnas.runs.info import read_info
+from hpcnas.runs.ranking import wide_leaders
 from hpcnas.runs.run import LiveRun
 from hpcnas.spaces import Space
 from hpcnas.training.job import CandidateJob, FullJob
@@ -166,26 +170,53 @@ def _strategy(settings: Settings, space: Space, trials_so_far: int) -> strategie
 
 
 def _search(opened: OpenRun, settings: Settings, problem: Problem, race: Race | None) -> None:
-    coordinator, history, display = (
-        opened.coordinator,
-        opened.coordinator.run.history,
-        opened.coordinator.display,
-    )
-    plan = history.plan
+    coordinator, plan = opened.coordinator, opened.coordinator.run.history.plan
     assert plan
-    strategy = _strategy(settings, problem.space(plan.max_flops, plan.choices), history.next_number("search"))
-    job = CandidateJob("", problem.with_folds(plan.folds).recipe, plan.search_steps, seed=settings.seed)
     if race:
         race.screen()
-    display.say(f"Searching by {settings.strategy} {describe_search(plan, problem, settings.trials, POLICY)}")
-    display.begin("Searching", plan.search_until_s, settings.trials, len(history.first_rung()))
+    say = coordinator.display.say
+    say(f"Searching by {settings.strategy} {describe_search(plan, problem, settings.trials, POLICY)}")
     began, computed = coordinator.now(), time.process_time()
+    goes_on = began > (plan.search_until_s or math.inf) and _deserves_longer(opened, settings, problem, plan)
+    if not goes_on:
+        _train_candidates(coordinator, settings, problem, plan, race)
+        has_stragglers = coordinator.run.history.running("search")  # which would be sent out a second time
+        goes_on = not has_stragglers and _deserves_longer(opened, settings, problem, plan)
+    if goes_on and (until_s := plan.longer_search_until_s):
+        say(f"Another family leads widely, so the search goes on until {format_duration(until_s)}")
+        _train_candidates(coordinator, settings, problem, replace(plan, search_until_s=until_s), race)
+    load = (time.process_time() - computed) / max(coordinator.now() - began, 1)
+    coordinator.run.record(Searched(at_s=coordinator.now(), rank_zero_load=load))
+
+
+def _train_candidates(
+    coordinator: Coordinator, settings: Settings, problem: Problem, plan: Plan, race: Race | None
+) -> None:
+    history = coordinator.run.history
+    strategy = _strategy(settings, problem.space(plan.max_flops, plan.choices), history.next_number("search"))
+    job = CandidateJob("", problem.with_folds(plan.folds).recipe, plan.search_steps, seed=settings.seed)
+    coordinator.display.begin("Searching", plan.search_until_s, settings.trials, len(history.first_rung()))
     # A strategy's small products would have threads spin on the workers' cores.
     with threadpool_limits(1, "blas"):
         phase = SearchPhase(coordinator, strategy, job, plan, POLICY)
         coordinator.carry_out(race.cut_short(phase) if race else phase)
-    load = (time.process_time() - computed) / max(coordinator.now() - began, 1)
-    coordinator.run.record(Searched(at_s=coordinator.now(), rank_zero_load=load))
+
+
+def _deserves_longer(opened: OpenRun, settings: Settings, problem: Problem, plan: Plan) -> bool:
+    """Says whether a brief search has budget left, and has found that another family leads widely.
+
+    The starting networks were not made for such data, so the leader's relatives may be much better still.
+    """
+    history, now = opened.coordinator.run.history, opened.coordinator.now()
+    if now >= (plan.longer_search_until_s or 0) or history.candidates() >= (settings.trials or math.inf):
+        return False
+    space, trials = problem.space(plan.max_flops, plan.choices), history.succeeded("search")
+    first = str(next(iter(space.starting_networks()), ""))
+    if all(trial.architecture != first for trial in trials):
+        return False
+    precision = validation_precision(opened.data, problem.recipe.metric)
+    leaders = wide_leaders(trials, first, POLICY.brief_lead, precision, plan.rungs) - {first}
+    return any(space.is_of_other_family(parse(leader)) for leader in leaders)
 
 
 def _final_round(

@@ -7,7 +7,7 @@ import pytest
 from safetensors.numpy import load_file
 
 from hpcnas import data
-from hpcnas.training import loop
+from hpcnas.training import loop, scoring
 from hpcnas.training.backend import detect
 from hpcnas.training.job import CandidateJob, FullJob, ScoringJob
 from hpcnas.training.loop import Trainer
@@ -69,6 +69,23 @@ def test_a_stopped_training_goes_on_to_the_same_weights(trainer, tmp_path, monke
 
     tested = trainer.run(ScoringJob(NETWORK, RECIPE, resumed.save_to))
     assert (tested.accuracy, tested.confusion) == (1.0, ((0, 0, 40), (1, 1, 40), (2, 2, 40)))
+
+
+def test_a_long_training_keeps_the_average_of_its_weights_if_that_leads(trainer, tmp_path, monkeypatch):
+    steps = RECIPE.steps(20, len(trainer.data.train))
+    last, whole, resumed = (FullJob(NETWORK, RECIPE, steps, save_to=str(tmp_path / name)) for name in "abc")
+    assert not trainer.run(last).averaged, "both get every image right"
+    monkeypatch.setattr(scoring, "_AVERAGES_LEAD", -1)
+    assert not trainer.run(FullJob(NETWORK, RECIPE, steps // 2)).averaged
+    assert (
+        trainer.run(whole).averaged and trainer.run(ScoringJob(NETWORK, RECIPE, whole.save_to)).fitness == 1
+    )
+    assert not np.allclose(*(load_file(job.save_to)["0.kernel"] for job in (last, whole)), atol=1e-3)
+
+    monkeypatch.setattr(loop, "CHECKPOINT_EVERY_S", 0)
+    assert trainer.run(resumed, lambda progress: 1 / (progress < 0.9)).status == "error"
+    assert trainer.run(resumed).averaged
+    np.testing.assert_allclose(*(load_file(job.save_to)["0.kernel"] for job in (resumed, whole)), atol=1e-4)
 
 
 def test_a_candidate_goes_on_from_the_weights_that_it_kept(trainer, tmp_path):

@@ -126,6 +126,14 @@ def test_mutations_find_a_better_family_from_a_single_starting_network(search, w
     assert family_of_finalist(run) == "fold" and finalist.parent is not None and finalist.rung
 
 
+@pytest.mark.parametrize(("scores", "goes_on"), [((0.5, 0.98), True), ((0.7, 0.82), False)])
+def test_a_brief_search_goes_on_if_another_family_leads_widely(search, scores, goes_on):
+    history = search(2, folding_scores(*scores), **BRIEF).history
+    plan, last_s = history.plan, max(trial.started_s for trial in history.first_rung())
+    assert plan.longer_search_until_s > 1.5 * plan.search_until_s
+    assert (last_s > 1.2 * plan.search_until_s) == goes_on and history.elapsed_s < 1200
+
+
 class Halving(RandomSearch):
     stops_early = True
 

@@ -213,9 +213,11 @@ class Guided(Strategy):
         """Returns each candidate's weight under the size prior.
 
         It is the share of random networks that are smaller, to a power that falls as results come in.
+        In another family, few FLOPs do not mean a weak network, and the prior would only pile layers on.
         """
         sizes = np.array([_size(self._cost(each)) for each in pool])
-        power = 0 if self.seeks_front else self.size_prior / max(self._results + len(self.pending), _START)
+        is_off = self.seeks_front or (self._best and self.space.is_of_other_family(self._best))
+        power = 0 if is_off else self.size_prior / max(self._results + len(self.pending), _START)
         return scipy.special.ndtr((sizes - self._usual.size) / self._usual.size_deviation) ** power
 
     def _meets(self, architectures: list[Architecture], limits: list[float]) -> np.ndarray:
