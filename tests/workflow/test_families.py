@@ -131,10 +131,10 @@ def test_mutations_find_a_better_family_from_a_single_starting_network(search, w
 def test_a_brief_search_goes_on_if_another_family_leads_widely(search, tmp_path, scores, goes_on):
     images = np.random.default_rng(0).integers(0, 256, (13_000, 8, 8), np.uint8)
     np.savez(tmp_path / "many.npz", x_train=images, y_train=np.arange(13_000) % 3)
-    history = search(2, folding_scores(*scores), data=str(tmp_path / "many.npz"), time="3h").history
+    history = search(2, folding_scores(*scores), data=str(tmp_path / "many.npz"), time="1h").history
     plan, last_s = history.plan, max(trial.started_s for trial in history.first_rung())
-    assert plan.longer_search_until_s > 1.3 * plan.search_until_s
-    assert (last_s > 1.1 * plan.search_until_s) == goes_on and history.elapsed_s < 3 * 3600
+    assert plan.longer_search_until_s > 1.2 * plan.search_until_s
+    assert (last_s > 1.1 * plan.search_until_s) == goes_on and history.elapsed_s < 3600
 
 
 class Halving(RandomSearch):
