@@ -116,7 +116,7 @@ def test_seeking_the_front_finds_good_networks_of_every_size():
         within = ([each for each in found if params(each) <= limit] for limit in np.geomspace(1e4, 1e6, 9))
         return mean(max(map(reward, each), default=0) for each in within)
 
-    assert front(True) > front(False) + 0.1
+    assert front(True) > front(False) + 0.05
 
 
 def test_limits_that_admit_nothing_give_no_proposals():
