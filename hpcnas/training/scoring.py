@@ -19,7 +19,8 @@ from hpcnas.training.tolerance import MOST_DOUBTFUL, judge
 
 _LEAST_JUDGED = 1000  # images
 _JUDGED_A_CLASS = 10
-_AVERAGES_LEAD = 0.5  # standard errors; few, since the two share most mistakes, which those do not allow for
+# In standard errors. It is small, since the two sets of weights make mostly the same mistakes.
+_AVERAGES_LEAD = 0.5
 
 
 @dataclass(frozen=True)
@@ -42,7 +43,7 @@ class Scorer:
         """Scores these images and, if some of them are `leaked`, the others apart.
 
         If `beside` names a file of weights, their logits are saved next to it. The outcome is that of the
-        `averaged` weights instead, and says so, if they lead by more than chance.
+        `averaged` weights instead, and says so, if they lead by a small margin.
         """
         if not len(indices):
             return Outcome("ok")
