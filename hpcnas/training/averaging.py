@@ -23,7 +23,7 @@ class WeightAverage:
     """Sums the weights that a training has at evenly spaced points of the end of its schedule."""
 
     def __init__(self, recipe: Recipe, images: int, params: Iterable[str]) -> None:
-        """`params` names the weights to average. With none, no training suits it."""
+        """`params` names the weights to average. With none, nothing is ever added."""
         self._recipe, self._least_steps = recipe, recipe.steps(_LEAST_EPOCHS, images)
         self._sums = {name: f"sum of {name}" for name in params}
         # This is all that a checkpoint needs.
@@ -34,8 +34,8 @@ class WeightAverage:
     def count(self) -> int:
         return int(self.state["marks"][0])
 
-    def suits(self, step: int, progress: float) -> bool:
-        """Says whether a training that has come so far with this many steps will be long enough."""
+    def will_be_used(self, step: int, progress: float) -> bool:
+        """Says whether the training, at its pace so far, will be long enough for averaging."""
         return bool(self._sums) and step >= progress * self._least_steps
 
     def is_due(self, step: int, progress: float) -> bool:
@@ -43,7 +43,7 @@ class WeightAverage:
         if progress < _EARLIEST or math.floor(progress * _MARKS) <= self.state["marks"][1]:
             return False
         drift = self._recipe.lr * self._recipe.wd * step / progress * (1 - progress) ** 2 / 2
-        return self.suits(step, progress) and drift <= _MOST_DRIFT
+        return self.will_be_used(step, progress) and drift <= _MOST_DRIFT
 
     def add(self, weights: Arrays, progress: float) -> None:
         self.state |= {key: np.asarray(self.state[key] + weights[name]) for name, key in self._sums.items()}

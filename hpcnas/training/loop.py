@@ -290,10 +290,11 @@ class _Work:
             is_on_curve = position.progress * _CURVE_POINTS >= len(position.curve) + 1
             # A training that is continued after its last point must still measure what its end will take.
             if saved and (is_on_curve or (position.curve and not scoring_s)):
-                will_average = average.suits(position.step, position.progress)
+                will_average = average.will_be_used(position.step, position.progress)
                 accuracy, scoring_s = self._glance(val, is_first=not scoring_s, averages=will_average)
-                epoch = position.step * recipe.batch / len(train)
-                position.curve += [(epoch, losses.mean(), accuracy)] * is_on_curve
+                if is_on_curve:
+                    epoch = position.step * recipe.batch / len(train)
+                    position.curve.append((epoch, losses.mean(), accuracy))
             if saved and now - last_saved > CHECKPOINT_EVERY_S:
                 checkpoint.store(saved, learner, position, sampler.state, average.state)
                 last_saved = now

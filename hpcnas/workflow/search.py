@@ -177,11 +177,11 @@ def _search(opened: OpenRun, settings: Settings, problem: Problem, race: Race | 
     say = coordinator.display.say
     say(f"Searching by {settings.strategy} {describe_search(plan, problem, settings.trials, POLICY)}")
     began, computed = coordinator.now(), time.process_time()
-    goes_on = began > (plan.search_until_s or math.inf) and _deserves_longer(opened, settings, problem, plan)
+    goes_on = began > (plan.search_until_s or math.inf) and _should_search_on(opened, settings, problem, plan)
     if not goes_on:
         _train_candidates(coordinator, settings, problem, plan, race)
         has_stragglers = coordinator.run.history.running("search")  # which would be sent out a second time
-        goes_on = not has_stragglers and _deserves_longer(opened, settings, problem, plan)
+        goes_on = not has_stragglers and _should_search_on(opened, settings, problem, plan)
     if goes_on and (until_s := plan.longer_search_until_s):
         say(f"Another family leads widely, so the search goes on until {format_duration(until_s)}")
         _train_candidates(coordinator, settings, problem, replace(plan, search_until_s=until_s), race)
@@ -202,7 +202,7 @@ def _train_candidates(
         coordinator.carry_out(race.cut_short(phase) if race else phase)
 
 
-def _deserves_longer(opened: OpenRun, settings: Settings, problem: Problem, plan: Plan) -> bool:
+def _should_search_on(opened: OpenRun, settings: Settings, problem: Problem, plan: Plan) -> bool:
     """Says whether a brief search has budget left, and has found that another family leads widely.
 
     The starting networks were not made for such data, so the leader's relatives may be much better still.
