@@ -22,7 +22,7 @@ from hpcnas.pretrained import backbones, features
 from hpcnas.pretrained.files import locate
 from hpcnas.pretrained.space import network
 from hpcnas.training.backend import detect
-from hpcnas.training.loop import Trainer
+from hpcnas.training.trainer import Trainer
 
 NAMES = (
     *("facebook/dinov2-small", "google/vit-base-patch16-224"),

@@ -20,8 +20,8 @@ from hpcnas.config.resolving import resolve
 from hpcnas.engine.progress import Display
 from hpcnas.planning.estimates import gpu_speed
 from hpcnas.training.job import CandidateJob, TrainingJob
-from hpcnas.training.loop import Trainer
 from hpcnas.training.recipes import RECIPES
+from hpcnas.training.trainer import Trainer
 from hpcnas.workflow.loading import load_data
 from hpcnas.workflow.search import run_search
 

@@ -63,7 +63,7 @@ def inherit(weights: dict, child: Architecture, parents_weights: dict, parent: A
 
 
 def train(source: str, job: CandidateJob) -> float | None:
-    from hpcnas.training.loop import open_trainer
+    from hpcnas.training.trainer import open_trainer
 
     dataset = data.prepare(source)
     return open_trainer(dataset.folder, dataset.options).run(job).fitness

@@ -35,7 +35,7 @@ _COMPILE_S = 3.0  # which more cores do not shorten
 def run_cell(cell: Row, source: Path, runs: Path, free_cores) -> Row:
     """Searches in this process, on a core of its own. The error is the ensemble's if there is one."""
     os.sched_setaffinity(0, {core := free_cores.get()})
-    from hpcnas.training.loop import open_trainer
+    from hpcnas.training.trainer import open_trainer
 
     out = tempfile.mkdtemp(prefix="{task}-{workers}-{seed}-".format(**cell), dir=runs)
     given = {"data": str(source), "time": cell["budget_s"], "seed": cell["seed"], "metric": "accuracy"}

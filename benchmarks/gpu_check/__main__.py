@@ -90,7 +90,8 @@ class Part:
         """Times new candidates from their text to their fitness, beside PyTorch."""
         file, peer = self.folder / "throughput.csv", "torch-bf16" if self.on_gpu else "torch"
         words = "--seed", 1, "--spaces", "default", "--contenders", "hpcnas", peer, "--out", file
-        self.python("benchmarks.throughput", *words, *["--quick", "--streams", "lineage"] * (not self.on_gpu))
+        brief = "--networks", 2, "--steps", 20, "--streams", "lineage"
+        self.python("benchmarks.throughput", *words, *brief * (not self.on_gpu))
         rows = read_rows(file)
 
         def seconds(stream: str, contender: str) -> float:

@@ -17,8 +17,8 @@ from hpcnas import data
 from hpcnas.architecture import parse
 from hpcnas.training.backend import detect, for_gpu
 from hpcnas.training.job import CandidateJob
-from hpcnas.training.loop import Trainer
 from hpcnas.training.recipes import RECIPES
+from hpcnas.training.trainer import Trainer
 from hpcnas.training.variables import Variables
 
 # None has dropout, whose masks follow the device's layout.

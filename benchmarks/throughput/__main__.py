@@ -17,13 +17,13 @@ from pathlib import Path
 from benchmarks.results_file import ResultsFile, read_rows
 from benchmarks.throughput.cell import CONTENDERS
 from benchmarks.throughput.table import tables
-from benchmarks.throughput.workload import BLOCKS, STREAMS
+from benchmarks.throughput.workload import DRAWN_STREAMS, FIXED_STREAMS
 from hpcnas.cluster.devices import own_cores, place, visible_gpus
 from hpcnas.spaces import SPACES
 
 COLUMNS = (
-    *("space", "stream", "contender", "seed", "architecture", "total_s", "compile_s", "train_s"),
-    *("validate_s", "step_ms", "accuracy", "step_flops", "matmul_gflops", "started_s"),
+    *("space", "stream", "cores", "steps", "contender", "seed", "architecture", "total_s", "compile_s"),
+    *("train_s", "validate_s", "step_ms", "accuracy", "step_flops", "matmul_gflops", "started_s"),
 )
 MATRIX_RATE = """
 import sys, timeit, jax.numpy as jnp
@@ -48,19 +48,21 @@ def main():
     parser.add_argument("--data", default="sample")
     parser.add_argument("--seed", type=int, required=True, help="draws the networks")
     parser.add_argument("--out", type=Path, required=True)
-    parser.add_argument("--quick", action="store_true", help="2 networks a stream, 20 steps each")
+    parser.add_argument("--networks", type=int, default=8, help="in each stream that is drawn")
+    parser.add_argument("--steps", type=int, default=100, help="of each network")
+    parser.add_argument("--cores", type=int, default=1, help="of each training on a CPU")
     parser.add_argument("--spaces", nargs="+", choices=SPACES, default=list(SPACES))
-    parser.add_argument("--streams", nargs="+", choices=[*STREAMS, "blocks"], default=STREAMS)
-    parser.add_argument("--contenders", nargs="+", choices=CONTENDERS, default=list(CONTENDERS))
     parser.add_argument(
-        "--lanes", type=int, help="streams at once; by default one on a GPU, else 2 of a core each"
+        "--streams", nargs="+", choices=[*DRAWN_STREAMS, *FIXED_STREAMS], default=DRAWN_STREAMS
     )
+    parser.add_argument("--contenders", nargs="+", choices=CONTENDERS, default=["hpcnas", "torch"])
+    parser.add_argument("--parallel", type=int, help="streams at once; by default as many as fit two cores")
     given = parser.parse_args()
 
     gpus = visible_gpus("auto")[:1]
-    lanes = given.lanes or (1 if gpus else min(2, len(own_cores())))
-    cores = own_cores() if gpus else own_cores()[:lanes]
-    placements = [place(lane, [cores] * lanes, gpus) for lane in range(lanes)]
+    parallel = given.parallel or (1 if gpus else max(min(2, len(own_cores())) // given.cores, 1))
+    cores = own_cores() if gpus else own_cores()[: parallel * given.cores]
+    placements = [place(number, [cores] * parallel, gpus) for number in range(parallel)]
     matmul_gflops = float(start_on(placements[0], "-c", MATRIX_RATE, str(bool(gpus))).communicate()[0])
     free = queue.SimpleQueue()
     for placement in placements:
@@ -71,17 +73,17 @@ def main():
         parser.error(f"{given.out} holds another seed's results")
 
     def run_stream(space, stream):
-        count, steps = (2, 20) if given.quick else (8, 100)
-        count = len(BLOCKS) if stream == "blocks" else count
+        count = len(FIXED_STREAMS[stream]) if stream in FIXED_STREAMS else given.networks
         # On a GPU a turn is the whole stream, since hpcnas overlaps its networks and JAX takes the memory.
         turns = [list(range(count))] if gpus else [[place] for place in range(count)]
-        cell = {"space": space, "stream": stream, "seed": given.seed}
+        cell = {"space": space, "stream": stream, "cores": given.cores, "steps": given.steps}
+        cell |= {"seed": given.seed}
         contenders = [each for each in given.contenders if not results.find(cell | {"contender": each})]
         placement, processes, rows = free.get(), {}, []
         for turn, contender in product(turns, contenders):
             names = cell | {"contender": contender}
             if turn is turns[0]:
-                order = names | {"count": count, "steps": steps, "data": given.data}
+                order = names | {"count": count, "data": given.data}
                 order |= {"slots": placement.slots, "gpu": bool(gpus)}
                 processes[contender] = start_on(
                     placement, "-m", "benchmarks.throughput.cell", json.dumps(order)
@@ -98,7 +100,7 @@ def main():
         results.append(*rows)
         print("Finished:", space, stream, flush=True)
 
-    with ThreadPoolExecutor(lanes) as threads:
+    with ThreadPoolExecutor(parallel) as threads:
         list(threads.map(lambda pair: run_stream(*pair), product(given.spaces, given.streams)))
     print(f"\nMatrix products reach {matmul_gflops:.0f} GFLOP/s.\n\n{tables(given.out)}")
 

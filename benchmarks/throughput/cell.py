@@ -9,6 +9,7 @@ from dataclasses import replace
 
 from benchmarks.throughput.workload import networks
 from hpcnas.architecture import Task
+from hpcnas.cluster.devices import own_cores
 from hpcnas.config.settings import Settings
 from hpcnas.workflow.loading import load_data
 
@@ -16,6 +17,7 @@ CONTENDERS = {
     "hpcnas": "with_hpcnas:contender",
     "torch": "with_torch:contender",
     "torch-bf16": "with_torch:bfloat16_contender",
+    "torch-compile": "with_torch:compiled_contender",
     "keras": "with_keras:contender",
     "flax": "with_flax:contender",
 }
@@ -42,9 +44,10 @@ def measure(train, architecture, steps):
     return row | split | {"validate_s": row["total_s"] - sum(split.values()), "step_ms": 1000 * step_s}
 
 
-def main(contender, space, stream, data, seed, count, steps, slots, gpu):
+def main(contender, space, stream, cores, data, seed, count, steps, slots, gpu):
     settings = Settings(data=data, recipe=space)
     dataset, recipe = load_data(settings), replace(settings.full_recipe(), folds=1, train_on_val=False)
+    assert gpu or len(own_cores()) == cores, "this machine has too few cores"
     train = pkgutil.resolve_name(f"benchmarks.throughput.{CONTENDERS[contender]}")(
         dataset, recipe, steps, gpu
     )

@@ -9,13 +9,13 @@ from benchmarks.results_file import read_rows
 def tables(path: Path) -> str:
     cells = defaultdict(lambda: defaultdict(list))
     for row in read_rows(path):
-        cells[row["space"], row["stream"]][row["contender"]].append(row)
+        cells[row["space"], row["stream"], row["cores"], row["steps"]][row["contender"]].append(row)
     lines = [
-        "| space | stream | contender | total s | against hpcnas | worst network | compile s | train s "
-        "| validate s | step ms | share of matrix rate | accuracy |",
-        "|---|---|---|" + "--:|" * 9,
+        "| space | stream | cores | steps | contender | total s | against hpcnas | worst network "
+        "| steps alone | compile s | train s | validate s | step ms | share of matrix rate | accuracy |",
+        "|---|---|--:|--:|---|" + "--:|" * 10,
     ]
-    for (space, stream), contenders in sorted(cells.items()):
+    for cell, contenders in sorted(cells.items()):
         if not (ours := contenders.get("hpcnas")):
             continue
         whole = [
@@ -23,19 +23,20 @@ def tables(path: Path) -> str:
         ]
         for name, rows in sorted(contenders.items(), key=lambda item: item[0] != "hpcnas"):
             figures = _figures([rows[place] for place in whole], [ours[place] for place in whole])
-            lines.append(f"| {space} | {stream} | {name} | {' | '.join(figures)} |")
+            lines.append(f"| {' | '.join([*cell, name, *figures])} |")
     return "\n".join(lines)
 
 
 def _figures(rows, ours):
-    def total(column):
+    def total(column, rows=rows):
         return sum(float(row[column] or 0) for row in rows)
 
     worst = min(float(row["total_s"]) / float(our["total_s"]) for row, our in zip(rows, ours, strict=True))
     gflops = total("step_flops") / total("step_ms") / 1e6
+    ratios = busy_s(rows) / busy_s(ours), worst, total("train_s") / total("train_s", ours)
     return [
         f"{busy_s(rows):.1f}",
-        *(f"{ratio:.2f}x" if rows != ours else "" for ratio in (busy_s(rows) / busy_s(ours), worst)),
+        *(f"{ratio:.2f}x" if rows != ours else "" for ratio in ratios),
         *(f"{max(total(part), 0):.1f}" for part in ("compile_s", "train_s", "validate_s")),
         f"{total('step_ms') / len(rows):.1f}",
         f"{gflops / float(rows[0]['matmul_gflops']):.0%}",

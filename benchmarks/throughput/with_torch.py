@@ -201,13 +201,14 @@ def optimisers(model, recipe):
     return [Muon(hidden, {"weight_decay": recipe.wd}), adam]
 
 
-def contender(data, recipe, steps, gpu, bfloat16=False):
+def contender(data, recipe, steps, gpu, bfloat16=False, compiled=False):
     if bfloat16 and not gpu and not torch.ops.mkldnn._is_mkldnn_bf16_supported():
         return None
     images, device = Images(data, recipe, steps), "cuda" if gpu else "cpu"
     x, val_x = (torch.from_numpy(each).to(device).permute(0, 3, 1, 2) for each in (images.x, images.val_x))
     y = torch.from_numpy(images.y).long().to(device)
     precision = partial(torch.autocast, device, torch.bfloat16, bfloat16)
+    torch.set_flush_denormal(True)  # as XLA does: they are slow
     torch.optim.Adam([torch.zeros(1)])  # the first optimiser imports a great deal
 
     def train(architecture, stepped):
@@ -216,9 +217,10 @@ def contender(data, recipe, steps, gpu, bfloat16=False):
         model = nn.Sequential(*(module for each in placed for module in modules(each.layer, each.input)))
         model.to(device, memory_format=torch.channels_last)
         descents = optimisers(model, own)
+        forward = torch.compile(model) if compiled else model
         for part, rate in zip(slices(len(x), own.batch), rates(own, steps), strict=True):
             with precision():
-                loss = functional.cross_entropy(model(x[part]), y[part], label_smoothing=own.smoothing)
+                loss = functional.cross_entropy(forward(x[part]), y[part], label_smoothing=own.smoothing)
             loss.backward()
             for descent in descents:
                 for group in descent.param_groups:
@@ -235,3 +237,4 @@ def contender(data, recipe, steps, gpu, bfloat16=False):
 
 
 bfloat16_contender = partial(contender, bfloat16=True)
+compiled_contender = partial(contender, compiled=True)

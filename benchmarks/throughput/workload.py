@@ -13,33 +13,24 @@ from hpcnas.data.scaling import scale
 from hpcnas.spaces import SPACES
 from hpcnas.training.recipes import MUON_RMS, Recipe
 
-STREAMS = ("random", "lineage")
-# The stream "blocks" puts each of these, twice, on the 8x8 or 7x7 maps of one small network.
-BLOCKS = (
-    *(
-        "convbn(64)",
-        "convbn(64,dilation=2)",
-        "convbn(64,groups=4)",
-        "convbn(64,act=gelu)",
-        "conv1d(64)",
-        "res",
-    ),
-    *(
-        "depthwise",
-        "mbconv",
-        "se",
-        "attention",
-        "mixer",
-        "layernorm",
-        "branches([convbn(32,k=1)],[convbn(32)])",
-    ),
+DRAWN_STREAMS = ("random", "lineage")
+_BLOCKS = (
+    *("convbn(64)", "convbn(64,dilation=2)", "convbn(64,groups=4)", "convbn(64,act=gelu)", "conv1d(64)"),
+    *("res", "depthwise", "mbconv", "se", "attention", "mixer", "layernorm"),
+    "branches([convbn(32,k=1)],[convbn(32)])",
 )
+FIXED_STREAMS = {
+    # Each kind of block, twice, on the 8x8 or 7x7 maps of one small network.
+    "blocks": [f"convbn(16,pool=2) convbn(64,pool=2) {block} {block} regionmax" for block in _BLOCKS],
+    # The network of the suite's no-search peer.
+    "resnet9": ["convbn(32,pool=2) convbn(64,pool=2) res convbn(128,pool=2) res regionmax"],
+}
 
 
 def networks(space_name: str, stream: str, task: Task, seed: int, count: int) -> list[Architecture]:
     """Random networks, or a lineage in which each is a mutant of one of the last three."""
-    if stream == "blocks":
-        return [parse(f"convbn(16,pool=2) convbn(64,pool=2) {block} {block} regionmax") for block in BLOCKS]
+    if stream in FIXED_STREAMS:
+        return [*map(parse, FIXED_STREAMS[stream])]
     space, random = SPACES[space_name](task), Random(f"{seed}/{space_name}/{stream}")
     found: list[Architecture] = []
     while len(found) < count:

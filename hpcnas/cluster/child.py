@@ -19,7 +19,7 @@ from hpcnas.cluster.devices import Placement
 from hpcnas.cluster.protocol import Alive, Finished, Order, Ready, Report, Retired, Setup
 from hpcnas.errors import InputError
 
-_REAL_TRAINER = "hpcnas.training.loop:open_trainer"
+_REAL_TRAINER = "hpcnas.training.trainer:open_trainer"
 _PR_SET_PDEATHSIG = 1
 _PROGRESS_EVERY_S = 0.5
 

@@ -12,8 +12,8 @@ from hpcnas.training.backend import Backend
 from hpcnas.training.batches import ordered_plans
 from hpcnas.training.cpu.graph import GraphNetwork
 from hpcnas.training.kernels.tuned import GPU_KERNELS
-from hpcnas.training.loop import Trainer
 from hpcnas.training.network import Network
+from hpcnas.training.trainer import Trainer
 from hpcnas.training.variables import Variables
 
 # A batch's FLOPs on a CPU: enough to hide the time that reading the weights takes, and little more.

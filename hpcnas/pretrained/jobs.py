@@ -25,7 +25,7 @@ from hpcnas.training.job import Outcome, Purpose, SelfContainedJob, TrainingJob
 if TYPE_CHECKING:
     from hpcnas.data import Dataset
     from hpcnas.pretrained.heads import Examples
-    from hpcnas.training.loop import Trainer
+    from hpcnas.training.trainer import Trainer
 
 MOST_VALIDATED = 3000  # images, since the time of cross-validation rises with their cube
 

@@ -1,49 +1,31 @@
-"""Carries out jobs on one data set: from an architecture's text to its fitness."""
+"""The training loop: it takes one job's steps on schedule, saves checkpoints, and scores the result."""
 
-import gc
 import itertools
 import math
-import os
-import platform
 import time
-import traceback
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
-from ctypes import CDLL
-from dataclasses import replace
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from pathlib import Path
 from statistics import fmean, median
 from typing import Any
 
-import jax
 import numpy as np
 from safetensors.numpy import load_file, save
 
-from hpcnas.architecture import Architecture, Task, parse
-from hpcnas.architecture.blocks.backbone import Backbone
 from hpcnas.atomic import write_atomically
-from hpcnas.data import DataOptions, Dataset, open_dataset
+from hpcnas.data import Dataset
 from hpcnas.data.splits import MOST_VAL
-from hpcnas.training import checkpoint, gpu_memory, memory
+from hpcnas.training import checkpoint
 from hpcnas.training.averaging import WeightAverage
-from hpcnas.training.backend import Backend, detect
+from hpcnas.training.backend import Backend
 from hpcnas.training.batches import INDEX, Feed, ordered_plans
 from hpcnas.training.failures import TrainingFailed
-from hpcnas.training.job import (
-    GPUS_TOGETHER,
-    CandidateJob,
-    FullJob,
-    Job,
-    Outcome,
-    ProbeJob,
-    ScoringJob,
-    SelfContainedJob,
-    TrainingJob,
-)
-from hpcnas.training.learners import Arrays, HelperLost, Step, learner_for
+from hpcnas.training.job import CandidateJob, FullJob, Job, Outcome, ProbeJob, ScoringJob, TrainingJob
+from hpcnas.training.learners import Arrays, Learner, Step
 from hpcnas.training.losses import Losses
-from hpcnas.training.resized import ResizedCopies
+from hpcnas.training.recipes import Recipe
 from hpcnas.training.sampling import ImportanceSampler, Sampler
 from hpcnas.training.scoring import Scorer
 
@@ -52,83 +34,16 @@ _TIMED_CALLS = 32
 _CALLS_FOR_SPEED = 4
 _UNEVEN_STEPS = 10  # the first ones say little about the speed of the rest
 _LEAST_TRAINING_S = 2.0  # even when the time is up: an untrained network is of no use
-_TRIM_EVERY = 10  # jobs
 _CURVE_POINTS = 8
 _CURVE_IMAGES = 512  # few for each point of the curve, since the training waits for them
 _SCORING_MARGIN = 1.3
-_CPU_OVER_GPU_BYTES = 2  # of a backbone's training; measured: 1.1 for ResNet-18 and DINOv2, in all
-_OUT_OF_MEMORY = ("RESOURCE_EXHAUSTED", "Out of memory", "bad_alloc")
 
 Report = Callable[[float], object]
 
 
-class Trainer:
-    """Runs jobs. Several threads may do so at once; they share the data and the compiled programs."""
+class Stopwatch:
+    """Adds up the seconds that each part of a job takes."""
 
-    def __init__(self, data: Dataset, backend: Backend) -> None:
-        self.data, self.backend = data, backend
-        self.task = Task.of(data)
-        self.feed = Feed(data.images, backend)
-        self.resized = ResizedCopies(data.images, backend)
-        self._jobs = itertools.count(1)
-        device = jax.devices()[0]
-        self.model = f"{platform.machine()} CPU" if device.platform == "cpu" else device.device_kind
-        self.memory_bytes = memory.host_memory_bytes()
-
-    def run(self, job: Job, report: Report = lambda _: None) -> Outcome:
-        """Runs a job, and calls `report` with the share that is done after every step.
-
-        It never raises: a failure is an outcome with a status.
-        """
-        if next(self._jobs) % _TRIM_EVERY == 0:
-            CDLL(None).malloc_trim(0)  # malloc is told to keep its memory, which fragments it
-        stopwatch = _Stopwatch()
-        try:
-            if isinstance(job, SelfContainedJob):
-                return job.carry_out(self, report)
-            with stopwatch.timing("compile_s"):
-                work = _Work(self, job, report, stopwatch)
-            with closing(work.learner):
-                outcome = work.carry_out()
-        except TrainingFailed as reason:
-            outcome = Outcome(reason.status, message=str(reason))
-        except HelperLost as error:
-            outcome = Outcome("crashed", message=str(error))
-        except OSError as error:
-            outcome = Outcome("storage_failed", message=str(error))
-        except Exception as error:
-            is_memory = isinstance(error, MemoryError) or any(sign in str(error) for sign in _OUT_OF_MEMORY)
-            message = traceback.format_exception_only(error)[0].strip()[:500]
-            outcome = Outcome("out_of_memory" if is_memory else "error", message=message)
-        return replace(outcome, **stopwatch.seconds)  # type: ignore[arg-type]
-
-    def batch_for(self, job: Job, architecture: Architecture) -> int:
-        """Returns the recipe's batch, or a smaller one if memory is short."""
-        given = architecture, self.task, job.recipe.batch
-        backend, own_bytes = self.backend, job.memory_share * self.memory_bytes
-        if backend.memory_bytes:
-            batch = gpu_memory.fitting_batch(*given, backend, self.data.images.nbytes, job.memory_share)
-        elif any(isinstance(layer, Backbone) for layer in architecture.layers):
-            # Its maps lie within one block, so only the GPU's estimate, which traces the network, sees them.
-            backend = replace(backend, memory_bytes=int(own_bytes / _CPU_OVER_GPU_BYTES))
-            batch = gpu_memory.fitting_batch(*given, backend, images_bytes=0, share=1)
-        else:
-            batch = memory.fitting_batch(*given, own_bytes)
-        return max(batch >> job.batch_halvings, min(batch, memory.LEAST_BATCH))
-
-
-def open_trainer(data_folder: Path, options: DataOptions) -> Trainer:
-    """Returns a trainer on this process's devices, and raises if they cannot compute."""
-    backend, gpus = detect(), int(os.environ.get(GPUS_TOGETHER, 1))
-    if gpus > jax.device_count():  # as with the slices of a MIG card
-        raise RuntimeError(f"CUDA offers only {jax.device_count()} of {gpus} GPUs to one process")
-    backend = backend.across(jax.devices()) if gpus > 1 else backend
-    backend.jit(lambda x: x @ x)(np.ones((8, 8), np.float32)).block_until_ready()
-    gc.freeze()  # or every full collection would walk through all that JAX has imported
-    return Trainer(open_dataset(data_folder, options), backend)
-
-
-class _Stopwatch:
     def __init__(self) -> None:
         self.started = time.monotonic()
         self.seconds: dict[str, float] = defaultdict(float)
@@ -142,35 +57,37 @@ class _Stopwatch:
             self.seconds[part] += time.monotonic() - began
 
 
-class _Work:
-    """Carries out one job. If its batch is smaller than the recipe's, it takes more steps in proportion."""
+@dataclass
+class TrainingLoop:
+    """Carries out one job. If its batch is smaller than the job's, it takes more steps in proportion."""
 
-    def __init__(self, trainer: Trainer, job: Job, report: Report, stopwatch: _Stopwatch) -> None:
-        self.trainer, self.data, self.job = trainer, trainer.data, job
-        self.report, self.timing = report, stopwatch.timing
-        self.deadline = math.inf if job.deadline_s is None else stopwatch.started + job.deadline_s
-        self.steps_done, self.evened, self.progress = 0, (stopwatch.started, 0), 0.0
+    job: Job
+    data: Dataset
+    feed: Feed
+    scaling: np.ndarray
+    recipe: Recipe  # the job's, with the network's own settings and the batch that fits
+    learner: Learner
+    backend: Backend
+    stopwatch: Stopwatch
+    report: Report
+
+    def __post_init__(self) -> None:
+        started, deadline_s = self.stopwatch.started, self.job.deadline_s
+        self.timing, self.classes = self.stopwatch.timing, len(self.data.class_names)
+        self.deadline = math.inf if deadline_s is None else started + deadline_s
+        self.steps_done, self.evened, self.progress = 0, (started, 0), 0.0
         self.step_times: deque[float] = deque(maxlen=_TIMED_CALLS)
-
-        architecture = parse(job.architecture)
-        batch = trainer.batch_for(job, architecture)
-        recipe = replace(job.recipe.overridden(architecture.learning), batch=batch)
-        self.scaling = self.data.scaling(recipe.standardise).constants()
-        self.feed = trainer.resized.feed_for(architecture, self.scaling) or trainer.feed
-        self.recipe = recipe = recipe.zoomed(self.feed.zoom)
-        lent = job.lent[: max(batch // memory.LEAST_BATCH - 1, 0)]
-        task = trainer.task._replace(shape=self.feed.shape)
-        self.learner = learner_for(architecture, task, recipe, trainer.backend, lent)
         self.scorer = Scorer(
-            self.data, self.feed, self.scaling, self.learner, recipe, lambda: report(self.progress)
+            self.data, self.feed, self.scaling, self.learner, self.recipe, lambda: self.report(self.progress)
         )
 
-    def carry_out(self) -> Outcome:
+    def run(self) -> Outcome:
+        """Trains or scores the network, as the kind of job says."""
         job = self.job
         if isinstance(job, ScoringJob):
             with self.timing("validate_s"):
                 return self.scorer.test(
-                    load_file(job.weights), job.keep_beside, self.trainer.backend.layout, job.temperature
+                    load_file(job.weights), job.keep_beside, self.backend.layout, job.temperature
                 )
         if isinstance(job, ProbeJob) and job.start_from and not job.steps:
             with self.timing("validate_s"):
@@ -204,7 +121,7 @@ class _Work:
         data, recipe = self.data, self.recipe
         with self.timing("compile_s"):
             plan = next(ordered_plans(data.train, self.feed.shape, recipe.batch, recipe))
-            blank = self._step(job, plan, np.ones(len(data.class_names)), 0, 0)
+            blank = self._step(job, plan, np.ones(self.classes), 0, 0)
             self.learner.compile(self.feed, self.scaling, blank)
         folds = []
         for train, val in self._splits():
@@ -246,18 +163,18 @@ class _Work:
         self, job: TrainingJob, train: np.ndarray, val: np.ndarray, average: WeightAverage
     ) -> tuple[checkpoint.Position, float]:
         """Takes steps until the schedule ends, by the steps or by the clock, whichever is first."""
-        learner, recipe, at_once = self.learner, self.recipe, self.trainer.backend.steps_a_call
+        learner, recipe, at_once = self.learner, self.recipe, self.backend.steps_a_call
         saved = checkpoint.beside(job.save_to) if isinstance(job, FullJob) and job.save_to else None
         given = train, self.feed.shape, recipe, job.seed
         # The loss of two blended images says little about either.
         is_selective = recipe.importance and isinstance(job, FullJob) and not recipe.mixup
-        sampler = ImportanceSampler(*given, self.trainer.task.classes) if is_selective else Sampler(*given)
+        sampler = ImportanceSampler(*given, self.classes) if is_selective else Sampler(*given)
         position = (
             checkpoint.restore(saved, learner, recipe.batch, sampler.state, average.state)
             if saved
             else checkpoint.Position()
         )
-        counts = np.bincount(self.data.labels[train], minlength=self.trainer.task.classes).clip(min=1)
+        counts = np.bincount(self.data.labels[train], minlength=self.classes).clip(min=1)
         class_weights = np.ones(len(counts)) if recipe.metric == "accuracy" else counts.mean() / counts
         plans, losses = sampler.plans(job.steps_before + position.step), Losses(sampler)
         began = last_saved = now = time.monotonic()
@@ -301,14 +218,14 @@ class _Work:
 
     def _averaged(self, job: TrainingJob, train: np.ndarray, last: Arrays, average: WeightAverage) -> Arrays:
         """Returns the averaged weights, with batch norm statistics from a few steps that change nothing."""
-        learner, alike = self.learner, np.ones(self.trainer.task.classes)
+        learner, alike = self.learner, np.ones(self.classes)
         learner.start(job.seed, last | average.mean())
         plans = Sampler(train, self.feed.shape, self.recipe, job.seed).plans(0)
         steps = (
             self._step(job, plan, alike, number, 0)._replace(learning_rate=np.float32(0))
             for number, plan in zip(range(learner.steps_for_statistics), plans, strict=False)
         )
-        for call in itertools.batched(steps, self.trainer.backend.steps_a_call, strict=False):
+        for call in itertools.batched(steps, self.backend.steps_a_call, strict=False):
             learner.advance(self.feed, self.scaling, [*call])
             self.report(self.progress)
         return learner.weights()
@@ -336,7 +253,7 @@ class _Work:
         began = time.monotonic()
         accuracy = self.scorer.validate(weights, sample).accuracy
         image_s = (time.monotonic() - began) / max(len(sample), self.recipe.batch)
-        gpus = self.trainer.backend.gpus  # the test runs on one
+        gpus = self.backend.gpus  # the test runs on one
         scoring_s = image_s * ((1 + averages) * len(val) + gpus * len(self.data.test))
         averaging_s = averages * self.learner.steps_for_statistics * median(self.step_times)
         return accuracy, _SCORING_MARGIN * scoring_s + averaging_s

@@ -26,7 +26,7 @@ from hpcnas.runs.summary import summarise
 from hpcnas.spaces import Space
 from hpcnas.training.backend import detect
 from hpcnas.training.job import Outcome, ScoringJob
-from hpcnas.training.loop import Trainer
+from hpcnas.training.trainer import Trainer
 from hpcnas.workflow.fine_tuning import FineTuning
 from hpcnas.workflow.loading import load_data
 from hpcnas.workflow.search import run_search

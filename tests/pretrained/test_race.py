@@ -24,8 +24,8 @@ from hpcnas.runs.summary import summarise
 from hpcnas.training import kept_arrays
 from hpcnas.training.backend import detect, for_gpu
 from hpcnas.training.job import FullJob, ScoringJob, TrainingJob
-from hpcnas.training.loop import Trainer
 from hpcnas.training.recipes import RECIPES
+from hpcnas.training.trainer import Trainer
 from hpcnas.training.variables import Variables
 from hpcnas.workflow.loading import load_data
 from hpcnas.workflow.pretrained_start import pretrained_start

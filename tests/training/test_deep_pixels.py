@@ -10,8 +10,8 @@ from hpcnas.data.scaling import Scaling, scale
 from hpcnas.training.backend import detect
 from hpcnas.training.batches import Feed, training_plans
 from hpcnas.training.job import CandidateJob
-from hpcnas.training.loop import Trainer
 from hpcnas.training.recipes import RECIPES
+from hpcnas.training.trainer import Trainer
 
 RECIPE = replace(RECIPES["default"], batch=32)
 

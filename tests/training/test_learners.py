@@ -17,8 +17,8 @@ from hpcnas.training.backend import detect, for_gpu
 from hpcnas.training.cpu import data_parallel, programs
 from hpcnas.training.cpu.kernels import Kernel
 from hpcnas.training.job import CandidateJob
-from hpcnas.training.loop import Trainer
 from hpcnas.training.recipes import RECIPES
+from hpcnas.training.trainer import Trainer
 from tests.architecture.registry import registered  # noqa: F401
 
 RECIPE = replace(RECIPES["default"], batch=32)

@@ -10,8 +10,8 @@ from hpcnas import data
 from hpcnas.training import loop, scoring
 from hpcnas.training.backend import detect
 from hpcnas.training.job import CandidateJob, FullJob, ScoringJob
-from hpcnas.training.loop import Trainer
 from hpcnas.training.recipes import RECIPES
+from hpcnas.training.trainer import Trainer
 
 RECIPE = replace(RECIPES["default"], batch=32)
 NETWORK = "convbn(8,pool=2) dropout(0.1)"

@@ -9,9 +9,9 @@ from hpcnas.architecture.blocks import Resize
 from hpcnas.data.scaling import scale
 from hpcnas.training.backend import detect
 from hpcnas.training.job import CandidateJob
-from hpcnas.training.loop import Trainer
 from hpcnas.training.network import Network
 from hpcnas.training.recipes import RECIPES
+from hpcnas.training.trainer import Trainer
 from hpcnas.training.variables import Variables
 
 

@@ -12,8 +12,8 @@ from safetensors.numpy import load_file
 from hpcnas import data
 from hpcnas.training.backend import for_gpu
 from hpcnas.training.job import FullJob, ScoringJob
-from hpcnas.training.loop import Trainer
 from hpcnas.training.recipes import RECIPES
+from hpcnas.training.trainer import Trainer
 from tests.launching import ROOT
 
 NETWORK = "convbn(4,pool=2) dropout(0.1) shift(1) mixup(0.2)"

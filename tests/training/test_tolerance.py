@@ -6,9 +6,9 @@ import pytest
 from hpcnas import data
 from hpcnas.training.backend import detect
 from hpcnas.training.job import ProbeJob
-from hpcnas.training.loop import Trainer
 from hpcnas.training.recipes import RECIPES
 from hpcnas.training.tolerance import judge
+from hpcnas.training.trainer import Trainer
 
 
 @pytest.mark.parametrize(
