@@ -64,7 +64,7 @@ class Backend:
         """Returns the sharding that replicates an array on all the GPUs, or None for a single device."""
         return NamedSharding(self.mesh, PartitionSpec()) if self.mesh else None
 
-    def for_dense_layers(self) -> Backend:
+    def for_long_sums(self) -> Backend:
         """Leaves matrix products to Eigen, which beats YNNPACK on long sums."""
         swapped = {_YNNPACK_TAKES: "LIBRARY_FUSION_TYPE_REDUCE"}
         return replace(self, options=tuple((name, swapped.get(name, value)) for name, value in self.options))

@@ -37,6 +37,19 @@ def orthogonalise(kernels: Arrays, batch_up_to: int = 0) -> Arrays:
     return found
 
 
+def shares(kernels: Arrays, parts: int) -> list[list[str]]:
+    """Divides the kernels' names into parts that take about equally long to orthogonalise."""
+
+    def work(name: str) -> int:
+        short, long = sorted((kernels[name].size // kernels[name].shape[-1], kernels[name].shape[-1]))
+        return short**2 * (2 * long + 4 * _STEPS * short)
+
+    found: list[list[str]] = [[] for _ in range(parts)]
+    for name in sorted(kernels, key=work, reverse=True):
+        min(found, key=lambda share: sum(map(work, share))).append(name)
+    return found
+
+
 def _tall(x: Any) -> bool:
     return x.shape[0] >= x.shape[1]
 

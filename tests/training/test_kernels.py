@@ -17,7 +17,7 @@ from hpcnas.training.cpu.bilinear import cheapest
 from hpcnas.training.kernels import elementwise, pooling
 from hpcnas.training.kernels.convolution import unfolded
 from hpcnas.training.kernels.normalisation import normalise_batch
-from hpcnas.training.muon import orthogonalise
+from hpcnas.training.muon import orthogonalise, shares
 
 
 def assert_same(fast, stock, *arguments, tolerance=1e-4):
@@ -79,6 +79,26 @@ def test_convolution(form, layout, geometry):
     assert_same(
         fast, lambda x, kernel: stock.apply({"params": {"kernel": kernel}}, x), x, kernel, tolerance=3e-4
     )
+
+
+@pytest.mark.parametrize(
+    ("shape", "size", "stride", "form"),
+    [
+        ((64, 1, 24, 48), (1, 5), 1, convolution.transformed),
+        ((64, 9, 4, 48), (3, 1), 1, convolution.transformed),
+        ((16, 16, 16, 16), (7, 7), 3, convolution.transformed),
+        ((16, 32, 32, 3), (5, 5), 2, convolution.planar),
+        ((16, 32, 32, 8), (5, 5), 3, convolution.direct),
+        ((1, 130, 6, 8), (3, 3), 1, convolution.direct),
+    ],
+)
+def test_each_shape_gets_the_form_that_was_measured_fastest_and_its_values(shape, size, stride, form):
+    random = np.random.default_rng(0)
+    x, kernel = random.standard_normal(shape, "f4"), random.standard_normal((*size, shape[-1], 64), "f4")
+    settings = {"stride": stride, "pad": "same"}
+    assert convolution.fastest_form(x.transpose(1, 2, 0, 3), kernel, **settings) is form
+    fast = in_layout(partial(convolution.convolve, **settings), "HWNC")
+    assert_same(fast, partial(operations.convolve, **settings), x, kernel, tolerance=3e-4)
 
 
 @pytest.mark.parametrize("layout", ["HWNC", "NHWC"])
@@ -145,3 +165,10 @@ def test_muon_equals_optax(shape, rank, batch_up_to):
     found = orthogonalise({"x": matrix.reshape(shape)}, batch_up_to)["x"].reshape(matrix.shape)
     found /= 0.2 * max(matrix.shape) ** 0.5
     assert np.linalg.norm(found - expected) < 0.01 * np.linalg.norm(expected)
+
+
+def test_muons_work_is_shared_out_evenly():
+    shapes = {"a": (3, 3, 8, 16), "b": (3, 3, 64, 64), "c": (3, 3, 16, 32), "d": (3, 3, 64, 64)}
+    kernels = {name: np.empty(shape) for name, shape in shapes.items()}
+    assert shares(kernels, 2) == [["b", "c"], ["d", "a"]]
+    assert shares(kernels, 5) == [["b"], ["d"], ["c"], ["a"], []]

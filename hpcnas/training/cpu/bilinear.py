@@ -26,9 +26,10 @@ def cheapest(window: Window) -> Algorithm:
 
     Toom-Cook suits small kernels and maps, and the Fourier transform large ones.
     """
-    forms = [_fourier(window)] + ([_toom_cook(window)] if window.size < _MOST_POINTS else [])
+    fits_tile = -(-window.size // window.stride) < _MOST_POINTS
+    forms = [_fourier(window), *([_toom_cook(window)] if fits_tile else [])]
     data, kernel, output = min(forms, key=lambda form: len(form.data))
-    return Algorithm(data, kernel, _repeated_block(output[:: window.stride]))
+    return Algorithm(data, kernel, _repeated_block(output))
 
 
 def _repeated_block(matrix: np.ndarray) -> np.ndarray:
@@ -41,17 +42,21 @@ def _repeated_block(matrix: np.ndarray) -> np.ndarray:
 
 
 def _toom_cook(window: Window) -> Algorithm:
-    """Cuts the side into even tiles and interpolates a polynomial product on each."""
+    """Cuts the side into even tiles and interpolates a polynomial product on each.
+
+    With a stride, it adds up one such correlation for each phase: every stride-th input and tap.
+    """
     before, after = window.padding
     padded = np.eye(before + window.length + after, window.length, -before)
-    positions = np.arange((window.outputs - 1) * window.stride + 1)
-    widest = _MOST_POINTS + 1 - window.size
     data, kernel, output = [], [], []
-    for tile in np.array_split(positions, -(-len(positions) // widest)):
-        products = len(tile) + window.size - 1
-        data.append(np.linalg.inv(_evaluation(products, products)).T @ padded[tile[0] :][:products])
-        kernel.append(_evaluation(products, window.size))
-        output.append(np.eye(len(positions))[:, tile] @ _evaluation(products, len(tile)).T)
+    for phase in range(min(window.stride, window.size)):
+        inputs, taps = padded[phase :: window.stride], np.eye(window.size)[phase :: window.stride]
+        widest = _MOST_POINTS + 1 - len(taps) if len(taps) > 1 else 1
+        for tile in np.array_split(np.arange(window.outputs), -(-window.outputs // widest)):
+            products = len(tile) + len(taps) - 1
+            data.append(np.linalg.inv(_evaluation(products, products)).T @ inputs[tile[0] :][:products])
+            kernel.append(_evaluation(products, len(taps)) @ taps)
+            output.append(np.eye(window.outputs)[:, tile] @ _evaluation(products, len(tile)).T)
     return Algorithm(np.vstack(data), np.vstack(kernel), np.hstack(output))
 
 
@@ -66,7 +71,7 @@ def _fourier(window: Window) -> Algorithm:
     """Builds a circular correlation so long that only zeros wrap round, with three products a frequency."""
     before, after = window.padding
     period = window.length + max(before, after)
-    positions = np.arange((window.outputs - 1) * window.stride + 1) - before
+    positions = window.stride * np.arange(window.outputs) - before
     data, kernel, output = [], [], []
     for frequency in range(period // 2 + 1):
         turn = 2j * np.pi * frequency / period

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import jax.numpy as jnp
 from jax import Array, lax
@@ -12,21 +13,44 @@ from hpcnas.training.kernels.convolution import as_plain, is_depthwise, unfolded
 from hpcnas.training.kernels.windows import along, taps
 
 _FEW_CHANNELS = 4
+_MOST_TAPS = 9  # of a kernel that `unfolded` takes; more are slow to compile
 _LONGEST_SIDE = 128  # the transforms are dense, so their cost for a pixel grows with the side
-_VALUE = 20  # moving one value through memory takes as long as this many FLOPs
-_COMPILING = 40e6  # the time to compile `direct` or `planar`, in FLOPs for each step of a short training
+# These costs are in FLOPs, and were fitted to the times of 230 shapes from the three spaces.
+_UNFOLDING = 200  # one value of a patch, forward and backward
+_MOVING = 80  # one value of a map or a kernel through memory, forward and backward
+_COMPILING = 3e5  # any form but `transformed`, for each image of a short training
+
+_unfolded = partial(unfolded, layout="HWNC")
 
 
 def convolve(x: Array, kernel: Array, *, stride: int, pad: Padding, dilation: int = 1) -> Array:
     """Correlates [height, width, batch, channels] with a [height, width, channels, filters] kernel."""
-    kernel = as_plain(kernel, x, dilation)
-    rows, columns = windows(x.shape, kernel.shape[:2], stride, pad)
+    form = fastest_form(x, kernel, stride=stride, pad=pad, dilation=dilation)
+    return form(x, as_plain(kernel, x, dilation), stride=stride, pad=pad)
+
+
+def fastest_form(x: Any, kernel: Any, *, stride: int, pad: Padding, dilation: int = 1) -> Callable:
+    """Picks the form whose forward pass and two gradients cost least. It reads only the arrays' shapes."""
+    height, width = ((size - 1) * dilation + 1 for size in kernel.shape[:2])
+    rows, columns = windows(x.shape, (height, width), stride, pad)
+    (batch, channels), filters = x.shape[2:], kernel.shape[3]
+    is_small = max(x.shape[:2]) <= _LONGEST_SIDE
     if is_depthwise(x, kernel):  # XLA's own form of it is many times slower than either of these
-        form: Callable = (
-            transformed if max(x.shape[:2]) <= _LONGEST_SIDE else partial(unfolded, layout="HWNC")
-        )
-        return form(x, kernel, stride=stride, pad=pad)
-    return _fastest(rows, columns, x.shape[2], *kernel.shape[2:])(x, kernel, stride=stride, pad=pad)
+        return transformed if is_small else _unfolded
+    if height == width == 1:
+        return _unfolded
+    plain: Callable = direct
+    if channels <= _FEW_CHANNELS:
+        plain = planar
+    elif min(height, width) == 1 or (is_small and height * width <= _MOST_TAPS):
+        plain = _unfolded
+    elif is_small and (rows.outputs < height or columns.outputs < width):  # `direct` is then ten times slower
+        return transformed
+    if not is_small:
+        return plain
+    patches = height * width * channels * (6 * filters + _UNFOLDING)
+    plain_cost = batch * (rows.outputs * columns.outputs * (patches + _MOVING * filters) + _COMPILING)
+    return transformed if _transformed_cost(rows, columns, batch, channels, filters) < plain_cost else plain
 
 
 def direct(x: Array, kernel: Array, *, stride: int, pad: Padding) -> Array:
@@ -54,18 +78,10 @@ def transformed(x: Array, kernel: Array, *, stride: int, pad: Padding) -> Array:
     return along(down.output, along(across.output, y, 1), 0)
 
 
-def _fastest(rows: Window, columns: Window, batch: int, channels: int, filters: int) -> Callable:
-    """Picks the form whose forward pass and two gradients cost least, with all costs converted to FLOPs."""
-    unfolded_values = rows.outputs * columns.outputs * batch * rows.size * columns.size * channels
-    plain = planar if channels <= _FEW_CHANNELS else direct
-    plain_cost = unfolded_values * 6 * (filters + _VALUE)
-    if min(rows.size, columns.size) == 1:  # along one side, the transforms save too little
-        return partial(unfolded, layout="HWNC")
-    side = max(rows.length, columns.length)
-    if side > _LONGEST_SIDE:
-        return plain
-    products = len(cheapest(rows).data) * len(cheapest(columns).data)
-    maps = batch * (channels + filters) * (6 * side + 6 * _VALUE)
-    kernels = channels * filters * (4 * rows.size + 5 * _VALUE)
-    cost = products * (6 * batch * channels * filters + maps + kernels)
-    return transformed if cost < plain_cost + _COMPILING else plain
+def _transformed_cost(rows: Window, columns: Window, batch: int, channels: int, filters: int) -> float:
+    """Estimates the FLOPs that `transformed` takes as long as, with its gradients."""
+    down, across = cheapest(rows), cheapest(columns)
+    inward = channels * sum(side.length for side in (rows, columns) if side.size > 1)
+    outward = filters * (len(down.output) + len(across.output))
+    an_image = 8 * channels * filters + 10 * (inward + outward) + _MOVING * (channels + filters)
+    return len(down.data) * len(across.data) * (batch * an_image + _MOVING * channels * filters)

@@ -20,6 +20,7 @@ import numpy as np
 
 from hpcnas.architecture import Architecture, Task, blocks
 from hpcnas.processes import spawn
+from hpcnas.training import muon
 from hpcnas.training.backend import Backend, detect
 from hpcnas.training.batches import INDEX, Feed
 from hpcnas.training.cpu.learner import CpuLearner, Gradients
@@ -41,7 +42,10 @@ class _SharedInference(NamedTuple):
 
 
 class DataParallelLearner(CpuLearner):
-    """Takes the first slice of each batch, adds the helpers' gradients, and updates the weights."""
+    """Takes the first slice of each batch, adds the helpers' gradients, and updates the weights.
+
+    The helpers also take a share of Muon's work, or they would wait through a fifth of each step.
+    """
 
     def __init__(
         self,
@@ -107,10 +111,24 @@ class DataParallelLearner(CpuLearner):
         own, *others = (np.asarray(x).take(places, axis=2) for places in self._slices)
         with _talking():
             for (_, connection), theirs in zip(self._helpers, others, strict=True):
-                connection.send((statistics, theirs))
+                connection.send(("infer", statistics, theirs))
         logits = self._graph.infer(weights, own)  # type: ignore[arg-type]
-        with _talking():
-            return np.concatenate([logits, *(connection.recv() for _, connection in self._helpers)])
+        return np.concatenate([logits, *self._collect()])
+
+    def _orthogonalise(self, kernels: Arrays) -> Arrays:
+        """Passes each helper its share of the kernels in its row, which it then overwrites."""
+        own, *others = muon.shares(kernels, len(self._slices))
+        found = {}
+        for names, row, (_, connection) in zip(others, self._rows[1:], self._helpers, strict=True):
+            views = self._packing.unpack(row)
+            for name in names:
+                found[name] = views[name]
+                found[name][...] = kernels[name]
+            with _talking():
+                connection.send(("orthogonalise", names))
+        found |= muon.orthogonalise({name: kernels[name] for name in own})
+        self._collect()
+        return found
 
     def _hand_out(
         self, statistics: Arrays, step: Step, images: np.ndarray, scaling: Any
@@ -118,11 +136,12 @@ class DataParallelLearner(CpuLearner):
         """Sends the helpers their slices, and returns this process's."""
         with _talking():
             for number, (_, connection) in enumerate(self._helpers, 1):
-                connection.send((jax.device_get(statistics), *self._slice(number, step, images), scaling))
+                theirs = self._slice(number, step, images)
+                connection.send(("differentiate", jax.device_get(statistics), *theirs, scaling))
         return self._slice(0, step, images)
 
     def _collect(self) -> list[np.ndarray]:
-        """Waits until the helpers have written their gradients, and returns their images' losses."""
+        """Waits until the helpers have done what they were last asked, and returns their answers."""
         with _talking():
             return [connection.recv() for _, connection in self._helpers]
 
@@ -165,22 +184,40 @@ def _talking() -> Iterator[None]:
         raise HelperLost(f"a process on borrowed cores was lost: {error!r}") from None
 
 
+class _Helper:
+    """Does a helper process's part. The leader calls its methods by name."""
+
+    def __init__(self, architecture: Architecture, task: Task, recipe: Recipe, file: int, row: int) -> None:
+        self._learner = CpuLearner(architecture, task, recipe, detect())
+        packing = _packing_of(self._learner)
+        rows = _shared_rows(file, packing)
+        self._params, self._own = packing.unpack(rows[0]), packing.unpack(rows[row])
+
+    def differentiate(self, statistics: Arrays, step: Step, images: Any, scaling: Any) -> np.ndarray:
+        """Writes a slice's gradients into its row, and returns the images' losses."""
+        found = self._learner.gradients(self._params, statistics, step, images, scaling)
+        self._write(found.of_params)
+        return np.asarray(found.losses)
+
+    def orthogonalise(self, names: list[str]) -> None:
+        """Replaces these kernels in its row by their orthogonal forms."""
+        self._write(muon.orthogonalise({name: self._own[name] for name in names}))
+
+    def infer(self, statistics: Arrays, x: Any) -> np.ndarray:
+        """Returns a slice's logits."""
+        return np.asarray(self._learner.network.infer(self._params | statistics, x))
+
+    def _write(self, arrays: Arrays) -> None:
+        for name, array in arrays.items():
+            self._own[name][...] = array
+
+
 def _help(leader: Connection) -> None:
     blocks.import_modules(*leader.recv())
-    architecture, task, recipe, file, row = leader.recv()
-    learner = CpuLearner(architecture, task, recipe, detect())
-    packing = _packing_of(learner)
-    rows = _shared_rows(file, packing)
+    helper = _Helper(*leader.recv())
     while True:
-        statistics, *task_at_hand = leader.recv()
-        if len(task_at_hand) == 1:  # images alone
-            leader.send(
-                np.asarray(learner.network.infer(packing.unpack(rows[0]) | statistics, *task_at_hand))
-            )
-            continue
-        found = learner.gradients(packing.unpack(rows[0]), statistics, *task_at_hand)
-        rows[row] = packing.pack(found.of_params)
-        leader.send(np.asarray(found.losses))
+        method, *arguments = leader.recv()
+        leader.send(getattr(helper, method)(*arguments))
 
 
 if __name__ == "__main__":

@@ -8,6 +8,7 @@ import jax
 import numpy as np
 
 from hpcnas.architecture import Architecture, Task
+from hpcnas.training import muon
 from hpcnas.training.backend import Backend
 from hpcnas.training.batches import Feed, batch_maker
 from hpcnas.training.cpu.graph import GraphNetwork
@@ -72,8 +73,14 @@ class CpuLearner(Learner):
             self._params(), self.state.statistics, step._replace(plan=plan), images, scaling
         )
         groups = zip(self._groups, self.state.groups, strict=True)
-        moved = [group.update(state, found.of_params, step.learning_rate) for group, state in groups]
+        moved = [
+            group.update(state, found.of_params, step.learning_rate, self._orthogonalise)
+            for group, state in groups
+        ]
         return PackedState(moved, found.statistics), found.moments, np.asarray(found.losses)[None]
+
+    def _orthogonalise(self, kernels: Arrays) -> Arrays:
+        return muon.orthogonalise(kernels)
 
     def _params(self) -> Arrays:
         params: Arrays = {}

@@ -9,10 +9,10 @@ import numpy as np
 from jax import Array
 
 from hpcnas.architecture import Shape
+from hpcnas.training import muon
 from hpcnas.training.backend import Backend
 from hpcnas.training.cpu.packing import Packing
 from hpcnas.training.cpu.programs import KEPT_PROGRAMS
-from hpcnas.training.muon import orthogonalise
 from hpcnas.training.optimisers import DIRECTIONS, assign, is_matrix
 from hpcnas.training.recipes import Optimiser, Recipe
 from hpcnas.training.variables import Arrays, Variables, zeros
@@ -39,7 +39,13 @@ class ParameterGroup:
         decay = {name: np.full(shape, self._wd * is_matrix(shape)) for name, shape in self._shapes.items()}
         return GroupState(vector, memory, jax.device_put(self.packing.pack(decay)))
 
-    def update(self, state: GroupState, gradients: Arrays, learning_rate: Any) -> GroupState:
+    def update(
+        self,
+        state: GroupState,
+        gradients: Arrays,
+        learning_rate: Any,
+        orthogonalise: Callable[[Arrays], Arrays] = muon.orthogonalise,
+    ) -> GroupState:
         (params, memory, decay), gradient = state, self.packing.pack(gradients)
         if self._optimiser != "muon":
             update = self._program(_steer_and_move)
@@ -60,7 +66,7 @@ class FrozenGroup(ParameterGroup):
     def start(self, params: Arrays) -> GroupState:
         return GroupState(jax.device_put(self.packing.pack(params)), None, jax.device_put(np.float32(0)))
 
-    def update(self, state: GroupState, gradients: Arrays, learning_rate: Any) -> GroupState:
+    def update(self, state: GroupState, *_: Any) -> GroupState:  # type: ignore[override]
         return state
 
 

@@ -10,6 +10,7 @@ from jax.extend.core import Var, jaxpr_as_fun
 
 from hpcnas.training import operations
 from hpcnas.training.backend import Backend
+from hpcnas.training.cpu import convolution
 from hpcnas.training.cpu.kernels import Kernel
 from hpcnas.training.cpu.tracing import ADD, Untuned
 
@@ -72,6 +73,8 @@ class _Differentiated(Program):
 
         self._outputs = len(outputs)
         self._forward = _compile(forward, inputs, backend)
+        if _has_long_sums_backward(function, inputs):
+            backend = backend.for_long_sums()
         self._backward = _compile(backward, (saved, *(outputs[place] for place in of)), backend)
 
     def run(self, *arrays: Array) -> Sequence[Array]:
@@ -102,8 +105,15 @@ def shared_program(function: Callable, inputs: Shapes, wrt: Places, of: Places, 
     if function == ADD:
         return _Sum(wrt)
     if function == Kernel(operations.linear) or isinstance(function, Untuned):
-        backend = backend.for_dense_layers()
+        backend = backend.for_long_sums()
     return _Differentiated(function, inputs, wrt, of, backend) if of else Program(function, inputs, backend)
+
+
+def _has_long_sums_backward(function: Any, inputs: Shapes) -> bool:
+    """Says whether this is a convolution whose kernel's gradient is one sum over all pixels."""
+    if getattr(function, "operation", None) is not operations.convolve:
+        return False
+    return convolution.fastest_form(*inputs, **dict(function.settings)) is not convolution.transformed
 
 
 def _compile(function: Callable, inputs: tuple, backend: Backend) -> Callable:

@@ -25,6 +25,8 @@ def along(matrix: np.ndarray, x: Array, axis: int) -> Array:
     On an axis that is several times the old length, each stretch of that length is multiplied.
     The gradient is spelled out because automatic differentiation would transpose the feature map.
     """
+    if np.array_equal(matrix, np.eye(len(matrix))):
+        return x
 
     def product(matrix: np.ndarray, x: Array) -> Array:
         before, after = x.shape[:axis], x.shape[axis + 1 :]
