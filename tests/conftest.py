@@ -1,9 +1,26 @@
 import os
+import tempfile
 
 import numpy as np
 import pytest
 
 from tests.searching import search  # noqa: F401
+
+
+def pytest_configure(config):
+    """Lets all of a run's processes share what any has compiled for the CPU, which saves minutes."""
+    is_for_gpus = os.environ.get("HPCNAS_TEST_GPU") or os.environ.get("HPCNAS_TEST_OFFLINE")
+    if is_for_gpus or hasattr(config, "workerinput"):  # xdist's workers inherit the environment
+        return
+    folder = tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
+    config.add_cleanup(folder.cleanup)
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+    os.environ |= {
+        "JAX_COMPILATION_CACHE_DIR": folder.name,
+        "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
+        # An entry that a killed process left half written is compiled again.
+        "PYTHONWARNINGS": "ignore:Error reading persistent compilation cache entry",
+    }
 
 
 @pytest.fixture(scope="session", autouse=True)

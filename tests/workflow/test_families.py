@@ -8,6 +8,7 @@ import pytest
 
 from hpcnas.architecture import parse
 from hpcnas.errors import Stopped
+from hpcnas.runs.run import Run
 from hpcnas.runs.summary import summarise
 from hpcnas.spaces.default import DefaultSpace
 from hpcnas.strategies.random_search import RandomSearch
@@ -127,14 +128,37 @@ def test_mutations_find_a_better_family_from_a_single_starting_network(search, w
     assert family_of_finalist(run) == "fold" and finalist.parent is not None and finalist.rung
 
 
-@pytest.mark.parametrize(("scores", "goes_on"), [((0.5, 0.98), True), ((0.7, 0.82), False)])
-def test_a_brief_search_goes_on_if_another_family_leads_widely(search, tmp_path, scores, goes_on):
+@pytest.fixture
+def many_images(tmp_path):
     images = np.random.default_rng(0).integers(0, 256, (13_000, 8, 8), np.uint8)
     np.savez(tmp_path / "many.npz", x_train=images, y_train=np.arange(13_000) % 3)
-    history = search(2, folding_scores(*scores), data=str(tmp_path / "many.npz"), time="1h").history
+    return str(tmp_path / "many.npz")
+
+
+@pytest.mark.parametrize(("scores", "goes_on"), [((0.5, 0.98), True), ((0.7, 0.82), False)])
+def test_a_brief_search_goes_on_if_another_family_leads_widely(search, many_images, scores, goes_on):
+    history = search(2, folding_scores(*scores), data=many_images, time="1h").history
     plan, last_s = history.plan, max(trial.started_s for trial in history.first_rung())
     assert plan.longer_search_until_s > 1.2 * plan.search_until_s
     assert (last_s > 1.1 * plan.search_until_s) == goes_on and history.elapsed_s < 3600
+
+
+def test_a_search_that_is_stopped_while_it_goes_on_loses_nothing_and_goes_on(search, many_images, tmp_path):
+    scoring = folding_scores(0.5, 0.98)
+
+    def stopping(job):
+        history = Run(tmp_path / "run").history
+        if history.plan and history.elapsed_s > 1.05 * history.plan.search_until_s:
+            raise Stopped("pretended")
+        return scoring(job)
+
+    with pytest.raises(Stopped):
+        search(2, stopping, data=many_images, time="1h")
+    before = Run(tmp_path / "run").history
+    history = search(2, scoring, data=many_images, time="1h").history
+    assert not before.searched and before.finished("search").items() < history.finished("search").items()
+    assert before.running("search").keys() <= history.finished("search").keys()
+    assert history.done and history.elapsed_s < 3600
 
 
 class Halving(RandomSearch):
