@@ -80,7 +80,12 @@ def cases(launcher: list[str]) -> dict[tuple[str, str], Callable[[Inputs], Figur
     predict = python("list(hpcnas.load(sys.argv[1]).predict_files([sys.argv[2]]))")
     arrays = python("import numpy, hpcnas.data; hpcnas.data.from_arrays(*numpy.load(sys.argv[1]).values())")
     export = python("hpcnas.load(sys.argv[1]).export_onnx(sys.argv[2])")
+    embed = python("import numpy; hpcnas.load(sys.argv[1]).embed(numpy.load(sys.argv[2])['x_train'])")
     line = "command line"
+
+    def with_model(command: str, inputs: Inputs, *words: object) -> Figures:
+        return timed(*HPCNAS, command, model(inputs.folder.parent), *words)
+
     return {
         ("help", line): lambda _: timed(*HPCNAS, "--help"),
         ("data, NPZ", line): lambda each: timed(*HPCNAS, "data", each.npz),
@@ -99,11 +104,17 @@ def cases(launcher: list[str]) -> dict[tuple[str, str], Callable[[Inputs], Figur
         ("status", line): lambda each: timed(*HPCNAS, "status", each.run),
         ("report", line): report,
         ("continue", line): continuing,
-        ("predict", line): lambda each: timed(*HPCNAS, "predict", model(each.folder.parent), each.folders),
+        ("plan", line): lambda each: timed(*HPCNAS, "plan", "--data", cached(each.npz), "--time", "1h"),
+        ("predict", line): lambda each: with_model("predict", each, each.folders, "--probabilities"),
         ("predict", "Python"): lambda each: timed(*predict, model(each.folder.parent), each.folders),
-        ("export", line): lambda each: timed(
-            *HPCNAS, "export", model(each.folder.parent), "--onnx", each.folder / "model.onnx"
+        ("embed", "Python"): lambda each: timed(*embed, model(each.folder.parent), each.npz),
+        ("evaluate", line): lambda each: with_model(
+            "evaluate", each, cached(each.folders), "--out", each.folder / "evaluation"
         ),
+        ("fine-tune, one step", line): lambda each: with_model(
+            "train", each, "--data", cached(each.npz), "--epochs", 0.001, "--out", each.folder / "tuned"
+        ),
+        ("export", line): lambda each: with_model("export", each, "--onnx", each.folder / "model.onnx"),
         ("export", "Python"): lambda each: timed(
             *export, model(each.folder.parent), each.folder / "model.onnx"
         ),
@@ -116,6 +127,7 @@ def main() -> None:
     )
     parser.add_argument("--out", type=Path, required=True)
     parser.add_argument("--sizes", nargs="+", type=int, default=[1000, 10_000, 100_000])
+    parser.add_argument("--cases", nargs="+", help="only those whose names begin so")
     parser.add_argument("--launcher", type=shlex.split, default="mpirun -n 3")
     given = parser.parse_args()
     results = ResultsFile(given.out, COLUMNS)
@@ -124,7 +136,8 @@ def main() -> None:
         for size in given.sizes:
             inputs = Inputs(Path(folder, str(size)), size)
             for (case, interface), measure in cases(given.launcher).items():
-                if not results.find(cell := {"case": case, "interface": interface, "size": size}):
+                cell = {"case": case, "interface": interface, "size": size}
+                if case.startswith(tuple(given.cases or [""])) and not results.find(cell):
                     row = cell | measure(inputs)
                     results.append(row)
                     print(*row.values(), sep="\t", flush=True)
