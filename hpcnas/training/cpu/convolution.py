@@ -13,10 +13,9 @@ from hpcnas.training.kernels.convolution import as_plain, is_depthwise, unfolded
 from hpcnas.training.kernels.windows import along, taps
 
 _FEW_CHANNELS = 4
-_MOST_TAPS = 9  # of a kernel that `unfolded` takes; more are slow to compile
 _LONGEST_SIDE = 128  # the transforms are dense, so their cost for a pixel grows with the side
 # These costs are in FLOPs, and were fitted to the times of 230 shapes from the three spaces.
-_UNFOLDING = 200  # one value of a patch, forward and backward
+_UNFOLDING = 200  # one value of a patch, forward and backward; `planar` takes half
 _MOVING = 80  # one value of a map or a kernel through memory, forward and backward
 _COMPILING = 3e5  # any form but `transformed`, for each image of a short training
 
@@ -42,13 +41,13 @@ def fastest_form(x: Any, kernel: Any, *, stride: int, pad: Padding, dilation: in
     plain: Callable = direct
     if channels <= _FEW_CHANNELS:
         plain = planar
-    elif min(height, width) == 1 or (is_small and height * width <= _MOST_TAPS):
+    elif min(height, width) == 1:
         plain = _unfolded
     elif is_small and (rows.outputs < height or columns.outputs < width):  # `direct` is then ten times slower
         return transformed
     if not is_small:
         return plain
-    patches = height * width * channels * (6 * filters + _UNFOLDING)
+    patches = height * width * channels * (6 * filters + _UNFOLDING / (2 if plain is planar else 1))
     plain_cost = batch * (rows.outputs * columns.outputs * (patches + _MOVING * filters) + _COMPILING)
     return transformed if _transformed_cost(rows, columns, batch, channels, filters) < plain_cost else plain
 
@@ -83,5 +82,5 @@ def _transformed_cost(rows: Window, columns: Window, batch: int, channels: int, 
     down, across = cheapest(rows), cheapest(columns)
     inward = channels * sum(side.length for side in (rows, columns) if side.size > 1)
     outward = filters * (len(down.output) + len(across.output))
-    an_image = 8 * channels * filters + 10 * (inward + outward) + _MOVING * (channels + filters)
+    an_image = 8 * channels * filters + 7 * (inward + outward) + _MOVING * (channels + filters)
     return len(down.data) * len(across.data) * (batch * an_image + _MOVING * channels * filters)
