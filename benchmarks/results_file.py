@@ -1,6 +1,7 @@
 """The CSV to which a benchmark appends each result, so that it can be stopped and run again."""
 
 import csv
+import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -21,6 +22,9 @@ class ResultsFile:
         if not path.exists():
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_bytes(to_csv([], columns))
+        with path.open(newline="") as file:
+            if csv.DictReader(file).fieldnames != list(columns):
+                sys.exit(f"{path} has other columns than this benchmark writes: choose another file")
 
     def find(self, cell: Row) -> dict[str, str] | None:
         """The first row that has all of the cell's values."""

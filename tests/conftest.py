@@ -14,12 +14,13 @@ def pytest_configure(config):
         return
     folder = tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
     config.add_cleanup(folder.cleanup)
-    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or each process would compile the package anew
+    # An entry that a killed process left half written is compiled again.
+    ignored = os.environ.get("PYTHONWARNINGS"), "ignore:Error reading persistent compilation cache entry"
     os.environ |= {
         "JAX_COMPILATION_CACHE_DIR": folder.name,
         "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
-        # An entry that a killed process left half written is compiled again.
-        "PYTHONWARNINGS": "ignore:Error reading persistent compilation cache entry",
+        "PYTHONWARNINGS": ",".join(filter(None, ignored)),
     }
 
 

@@ -22,8 +22,9 @@ from hpcnas.cluster.devices import own_cores, place, visible_gpus
 from hpcnas.spaces import SPACES
 
 COLUMNS = (
-    *("space", "stream", "cores", "steps", "contender", "seed", "architecture", "total_s", "compile_s"),
-    *("train_s", "validate_s", "step_ms", "accuracy", "step_flops", "matmul_gflops", "started_s"),
+    *("data", "space", "stream", "count", "cores", "steps", "contender", "seed", "architecture", "total_s"),
+    *("compile_s", "train_s", "validate_s", "step_ms", "accuracy", "step_flops", "matmul_gflops"),
+    "started_s",
 )
 MATRIX_RATE = """
 import sys, timeit, jax.numpy as jnp
@@ -58,6 +59,8 @@ def main():
     parser.add_argument("--contenders", nargs="+", choices=CONTENDERS, default=["hpcnas", "torch"])
     parser.add_argument("--parallel", type=int, help="streams at once; by default as many as fit two cores")
     given = parser.parse_args()
+    if given.steps < 20:
+        parser.error("give 20 steps at least, since the first ten are not timed")
 
     gpus = visible_gpus("auto")[:1]
     parallel = given.parallel or (1 if gpus else max(min(2, len(own_cores())) // given.cores, 1))
@@ -77,13 +80,13 @@ def main():
         # On a GPU a turn is the whole stream, since hpcnas overlaps its networks and JAX takes the memory.
         turns = [list(range(count))] if gpus else [[place] for place in range(count)]
         cell = {"space": space, "stream": stream, "cores": given.cores, "steps": given.steps}
-        cell |= {"seed": given.seed}
+        cell |= {"data": Path(given.data).name, "count": count, "seed": given.seed}
         contenders = [each for each in given.contenders if not results.find(cell | {"contender": each})]
         placement, processes, rows = free.get(), {}, []
         for turn, contender in product(turns, contenders):
             names = cell | {"contender": contender}
             if turn is turns[0]:
-                order = names | {"count": count, "data": given.data}
+                order = names | {"data": given.data}
                 order |= {"slots": placement.slots, "gpu": bool(gpus)}
                 processes[contender] = start_on(
                     placement, "-m", "benchmarks.throughput.cell", json.dumps(order)

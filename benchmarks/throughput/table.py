@@ -5,15 +5,17 @@ from pathlib import Path
 
 from benchmarks.results_file import read_rows
 
+_CELL = ("data", "space", "stream", "count", "cores", "steps")
+
 
 def tables(path: Path) -> str:
     cells = defaultdict(lambda: defaultdict(list))
     for row in read_rows(path):
-        cells[row["space"], row["stream"], row["cores"], row["steps"]][row["contender"]].append(row)
+        cells[tuple(row[name] for name in _CELL)][row["contender"]].append(row)
     lines = [
-        "| space | stream | cores | steps | contender | total s | against hpcnas | worst network "
-        "| steps alone | compile s | train s | validate s | step ms | share of matrix rate | accuracy |",
-        "|---|---|--:|--:|---|" + "--:|" * 10,
+        f"| {' | '.join(_CELL)} | contender | total s | against hpcnas | worst network | steps alone "
+        "| compile s | train s | validate s | step ms | share of matrix rate | accuracy |",
+        "|---|---|---|--:|--:|--:|---|" + "--:|" * 10,
     ]
     for cell, contenders in sorted(cells.items()):
         if not (ours := contenders.get("hpcnas")):

@@ -217,7 +217,9 @@ def contender(data, recipe, steps, gpu, bfloat16=False, compiled=False):
         model = nn.Sequential(*(module for each in placed for module in modules(each.layer, each.input)))
         model.to(device, memory_format=torch.channels_last)
         descents = optimisers(model, own)
-        forward = torch.compile(model) if compiled else model
+        if compiled:  # after a few networks it would give up, and run them eagerly
+            torch.compiler.reset()
+        forward = torch.compile(model, dynamic=False) if compiled else model
         for part, rate in zip(slices(len(x), own.batch), rates(own, steps), strict=True):
             with precision():
                 loss = functional.cross_entropy(forward(x[part]), y[part], label_smoothing=own.smoothing)

@@ -4,11 +4,13 @@ Each Newton-Schulz step multiplies X by a polynomial in X'X. Iterating on that s
 touching X just twice, gives the same result for a fraction of the work. It runs on NumPy or JAX arrays.
 """
 
+import math
 from collections import defaultdict
 from typing import Any
 
 import numpy as np
 
+from hpcnas.architecture import Shape
 from hpcnas.training.recipes import MUON_RMS
 from hpcnas.training.variables import Arrays
 
@@ -37,15 +39,15 @@ def orthogonalise(kernels: Arrays, batch_up_to: int = 0) -> Arrays:
     return found
 
 
-def shares(kernels: Arrays, parts: int) -> list[list[str]]:
+def shares(shapes: dict[str, Shape], parts: int) -> list[list[str]]:
     """Divides the kernels' names into parts that take about equally long to orthogonalise."""
 
     def work(name: str) -> int:
-        short, long = sorted((kernels[name].size // kernels[name].shape[-1], kernels[name].shape[-1]))
+        short, long = sorted((math.prod(shapes[name][:-1]), shapes[name][-1]))
         return short**2 * (2 * long + 4 * _STEPS * short)
 
     found: list[list[str]] = [[] for _ in range(parts)]
-    for name in sorted(kernels, key=work, reverse=True):
+    for name in sorted(shapes, key=work, reverse=True):
         min(found, key=lambda share: sum(map(work, share))).append(name)
     return found
 

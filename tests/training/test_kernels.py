@@ -1,6 +1,7 @@
 """Every fast path against the stock Flax layer: values and gradients, on odd shapes and with ties."""
 
 from functools import partial
+from itertools import product
 from random import Random
 
 import flax.linen as nn
@@ -46,8 +47,9 @@ def random_geometry(seed):
 
 def test_bilinear_algorithms_are_exact_for_every_window():
     random = np.random.default_rng(0)
-    for length, size, stride, same in np.ndindex(34, 10, 3, 2):
-        window = Window(length + 1, size + 1, stride + 1, "same" if same else "valid")
+    sizes_and_strides = [*product(range(1, 11), (1, 2, 3)), (16, 16), (11, 4), (8, 8), (18, 2)]
+    for length, (size, stride), pad in product(range(1, 35), sizes_and_strides, ("same", "valid")):
+        window = Window(length, size, stride, pad)
         if window.outputs > 0:
             x, w = random.normal(size=window.length), random.normal(size=window.size)
             data, kernel, output = cheapest(window)
@@ -87,18 +89,27 @@ def test_convolution(form, layout, geometry):
         ((64, 1, 24, 48), (1, 5), 1, convolution.transformed),
         ((64, 9, 4, 48), (3, 1), 1, convolution.transformed),
         ((16, 16, 16, 16), (7, 7), 3, convolution.transformed),
+        ((16, 16, 16, 64), (5, 5), 2, convolution.transformed),
         ((16, 32, 32, 3), (5, 5), 2, convolution.planar),
         ((16, 32, 32, 8), (5, 5), 3, convolution.direct),
         ((1, 130, 6, 8), (3, 3), 1, convolution.direct),
     ],
 )
-def test_each_shape_gets_the_form_that_was_measured_fastest_and_its_values(shape, size, stride, form):
+def test_each_kind_of_shape_gets_its_form_and_the_right_values(shape, size, stride, form):
     random = np.random.default_rng(0)
     x, kernel = random.standard_normal(shape, "f4"), random.standard_normal((*size, shape[-1], 64), "f4")
     settings = {"stride": stride, "pad": "same"}
     assert convolution.fastest_form(x.transpose(1, 2, 0, 3), kernel, **settings) is form
     fast = in_layout(partial(convolution.convolve, **settings), "HWNC")
     assert_same(fast, partial(operations.convolve, **settings), x, kernel, tolerance=3e-4)
+
+
+@pytest.mark.parametrize(
+    ("x", "kernel"), [((128, 128, 32, 256), (1, 3, 256, 256)), ((2, 128, 2, 512), (3, 3, 512, 512))]
+)
+def test_a_kernel_is_not_transformed_into_gigabytes(x, kernel):
+    shapes = (jax.ShapeDtypeStruct(shape, "float32") for shape in (x, kernel))
+    assert convolution.fastest_form(*shapes, stride=1, pad="same") is not convolution.transformed
 
 
 @pytest.mark.parametrize("layout", ["HWNC", "NHWC"])
@@ -169,6 +180,5 @@ def test_muon_equals_optax(shape, rank, batch_up_to):
 
 def test_muons_work_is_shared_out_evenly():
     shapes = {"a": (3, 3, 8, 16), "b": (3, 3, 64, 64), "c": (3, 3, 16, 32), "d": (3, 3, 64, 64)}
-    kernels = {name: np.empty(shape) for name, shape in shapes.items()}
-    assert shares(kernels, 2) == [["b", "c"], ["d", "a"]]
-    assert shares(kernels, 5) == [["b"], ["d"], ["c"], ["a"], []]
+    assert shares(shapes, 2) == [["b", "c"], ["d", "a"]]
+    assert shares(shapes, 5) == [["b"], ["d"], ["c"], ["a"], []]

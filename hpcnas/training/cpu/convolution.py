@@ -14,10 +14,11 @@ from hpcnas.training.kernels.windows import along, taps
 
 _FEW_CHANNELS = 4
 _LONGEST_SIDE = 128  # the transforms are dense, so their cost for a pixel grows with the side
+_LARGE_KERNEL = 1 << 25  # values
 # These costs are in FLOPs, and were fitted to the times of 230 shapes from the three spaces.
 _UNFOLDING = 200  # one value of a patch, forward and backward; `planar` takes half
 _MOVING = 80  # one value of a map or a kernel through memory, forward and backward
-_COMPILING = 3e5  # any form but `transformed`, for each image of a short training
+_COMPILING = 3e5  # the other forms' extra compile time, spread over a short training's images
 
 _unfolded = partial(unfolded, layout="HWNC")
 
@@ -38,15 +39,11 @@ def fastest_form(x: Any, kernel: Any, *, stride: int, pad: Padding, dilation: in
         return transformed if is_small else _unfolded
     if height == width == 1:
         return _unfolded
-    plain: Callable = direct
-    if channels <= _FEW_CHANNELS:
-        plain = planar
-    elif min(height, width) == 1:
-        plain = _unfolded
-    elif is_small and (rows.outputs < height or columns.outputs < width):  # `direct` is then ten times slower
-        return transformed
-    if not is_small:
+    plain: Callable = planar if channels <= _FEW_CHANNELS else _unfolded if 1 in (height, width) else direct
+    if not is_small or _takes_much_memory(rows, columns, batch, channels, filters):
         return plain
+    if plain is direct and (rows.outputs < height or columns.outputs < width):  # it is then ten times slower
+        return transformed
     patches = height * width * channels * (6 * filters + _UNFOLDING / (2 if plain is planar else 1))
     plain_cost = batch * (rows.outputs * columns.outputs * (patches + _MOVING * filters) + _COMPILING)
     return transformed if _transformed_cost(rows, columns, batch, channels, filters) < plain_cost else plain
@@ -75,6 +72,12 @@ def transformed(x: Array, kernel: Array, *, stride: int, pad: Padding) -> Array:
     kernel = along(across.kernel, along(down.kernel, kernel, 0), 1)
     y = x * kernel if is_depthwise(x, kernel) else lax.dot_general(x, kernel, (([3], [2]), ([0, 1], [0, 1])))
     return along(down.output, along(across.output, y, 1), 0)
+
+
+def _takes_much_memory(rows: Window, columns: Window, batch: int, channels: int, filters: int) -> bool:
+    """Says whether the transformed kernel is large, and outgrows the maps that memory is planned for."""
+    kernel = len(cheapest(rows).data) * len(cheapest(columns).data) * channels * filters
+    return kernel > max(_LARGE_KERNEL, rows.length * columns.length * batch * (channels + filters))
 
 
 def _transformed_cost(rows: Window, columns: Window, batch: int, channels: int, filters: int) -> float:

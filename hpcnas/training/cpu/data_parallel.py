@@ -44,7 +44,7 @@ class _SharedInference(NamedTuple):
 class DataParallelLearner(CpuLearner):
     """Takes the first slice of each batch, adds the helpers' gradients, and updates the weights.
 
-    The helpers also take a share of Muon's work, or they would wait through a fifth of each step.
+    The helpers also take a share of Muon's work, which they would otherwise wait for.
     """
 
     def __init__(
@@ -71,6 +71,8 @@ class DataParallelLearner(CpuLearner):
                     connection.send((modules, sys.path))
                     connection.send((architecture, task, theirs, file.fileno(), row))
             unless_started.pop_all()
+        self._views = [self._packing.unpack(row) for row in self._rows[1:]]
+        self._shares: list[list[str]] = []  # the names of the kernels that each process orthogonalises
         self._shared: Arrays | None = None  # the weights that the first row holds, at inference
         if self.variables.pretrained:  # a backbone can take as long to score its images as to train
             self.network = _SharedInference(recipe.batch, self._infer)  # type: ignore[assignment]
@@ -116,11 +118,14 @@ class DataParallelLearner(CpuLearner):
         return np.concatenate([logits, *self._collect()])
 
     def _orthogonalise(self, kernels: Arrays) -> Arrays:
-        """Passes each helper its share of the kernels in its row, which it then overwrites."""
-        own, *others = muon.shares(kernels, len(self._slices))
-        found = {}
-        for names, row, (_, connection) in zip(others, self._rows[1:], self._helpers, strict=True):
-            views = self._packing.unpack(row)
+        """Orthogonalises a share of the kernels, while each helper does so with its own share, in its row.
+
+        The results are views of those rows, which the next step overwrites.
+        """
+        if not self._shares:
+            self._shares = muon.shares({name: own.shape for name, own in kernels.items()}, len(self._slices))
+        (own, *others), found = self._shares, {}
+        for names, views, (_, connection) in zip(others, self._views, self._helpers, strict=True):
             for name in names:
                 found[name] = views[name]
                 found[name][...] = kernels[name]
@@ -172,7 +177,7 @@ def _nameless_file(size: int) -> Iterator[IO[bytes]]:
 
 
 def _shared_rows(file: int, packing: Packing) -> np.ndarray:
-    """Maps the file. Its first row holds the parameters, and each other one a helper's gradients."""
+    """Maps the file. Its first row holds the parameters, and each other one a helper's results."""
     return np.frombuffer(mmap.mmap(file, 0), np.float32).reshape(-1, packing.length)
 
 

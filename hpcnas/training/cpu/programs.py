@@ -110,7 +110,7 @@ def shared_program(function: Callable, inputs: Shapes, wrt: Places, of: Places, 
 
 
 def _has_long_sums_backward(function: Any, inputs: Shapes) -> bool:
-    """Says whether this is a convolution whose kernel's gradient is one sum over all pixels."""
+    """Says whether this is a convolution in a form whose backward pass sums over all pixels at once."""
     if getattr(function, "operation", None) is not operations.convolve:
         return False
     return convolution.fastest_form(*inputs, **dict(function.settings)) is not convolution.transformed
