@@ -44,7 +44,9 @@ def python(code: str) -> tuple[str, ...]:
 
 @cache
 def model(folder: Path) -> Path:
-    timed(*HPCNAS, "train", NETWORK, "--epochs", 1, "--out", folder / "model")
+    """Trains a small model on the made-up classes."""
+    data = Inputs(folder / "for-model", 1000).npz
+    timed(*HPCNAS, "train", NETWORK, "--data", data, "--epochs", 1, "--out", folder / "model")
     return folder / "model"
 
 
