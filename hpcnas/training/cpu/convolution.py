@@ -75,13 +75,13 @@ def transformed(x: Array, kernel: Array, *, stride: int, pad: Padding) -> Array:
 
 
 def _takes_much_memory(rows: Window, columns: Window, batch: int, channels: int, filters: int) -> bool:
-    """Says whether the transformed kernel is large, and outgrows the maps that memory is planned for."""
+    """Says whether the transformed kernel is large and exceeds the maps, which decide the batch size."""
     kernel = len(cheapest(rows).data) * len(cheapest(columns).data) * channels * filters
     return kernel > max(_LARGE_KERNEL, rows.length * columns.length * batch * (channels + filters))
 
 
 def _transformed_cost(rows: Window, columns: Window, batch: int, channels: int, filters: int) -> float:
-    """Estimates the FLOPs that `transformed` takes as long as, with its gradients."""
+    """Estimates the time of `transformed` and its gradients, in units of one FLOP's time."""
     down, across = cheapest(rows), cheapest(columns)
     inward = channels * sum(side.length for side in (rows, columns) if side.size > 1)
     outward = filters * (len(down.output) + len(across.output))

@@ -71,8 +71,8 @@ class DataParallelLearner(CpuLearner):
                     connection.send((modules, sys.path))
                     connection.send((architecture, task, theirs, file.fileno(), row))
             unless_started.pop_all()
-        self._views = [self._packing.unpack(row) for row in self._rows[1:]]
-        self._shares: list[list[str]] = []  # the names of the kernels that each process orthogonalises
+        self._helper_rows = [self._packing.unpack(row) for row in self._rows[1:]]
+        self._muon_shares: list[list[str]] = []  # the kernels' names, for each process
         self._shared: Arrays | None = None  # the weights that the first row holds, at inference
         if self.variables.pretrained:  # a backbone can take as long to score its images as to train
             self.network = _SharedInference(recipe.batch, self._infer)  # type: ignore[assignment]
@@ -122,10 +122,11 @@ class DataParallelLearner(CpuLearner):
 
         The results are views of those rows, which the next step overwrites.
         """
-        if not self._shares:
-            self._shares = muon.shares({name: own.shape for name, own in kernels.items()}, len(self._slices))
-        (own, *others), found = self._shares, {}
-        for names, views, (_, connection) in zip(others, self._views, self._helpers, strict=True):
+        if not self._muon_shares:
+            shapes = {name: kernel.shape for name, kernel in kernels.items()}
+            self._muon_shares = muon.shares(shapes, len(self._slices))
+        (own, *others), found = self._muon_shares, {}
+        for names, views, (_, connection) in zip(others, self._helper_rows, self._helpers, strict=True):
             for name in names:
                 found[name] = views[name]
                 found[name][...] = kernels[name]
@@ -190,13 +191,13 @@ def _talking() -> Iterator[None]:
 
 
 class _Helper:
-    """Does a helper process's part. The leader calls its methods by name."""
+    """Works on a slice of each batch in a helper process. The leader calls its methods by name."""
 
     def __init__(self, architecture: Architecture, task: Task, recipe: Recipe, file: int, row: int) -> None:
         self._learner = CpuLearner(architecture, task, recipe, detect())
         packing = _packing_of(self._learner)
         rows = _shared_rows(file, packing)
-        self._params, self._own = packing.unpack(rows[0]), packing.unpack(rows[row])
+        self._params, self._row = packing.unpack(rows[0]), packing.unpack(rows[row])
 
     def differentiate(self, statistics: Arrays, step: Step, images: Any, scaling: Any) -> np.ndarray:
         """Writes a slice's gradients into its row, and returns the images' losses."""
@@ -206,7 +207,7 @@ class _Helper:
 
     def orthogonalise(self, names: list[str]) -> None:
         """Replaces these kernels in its row by their orthogonal forms."""
-        self._write(muon.orthogonalise({name: self._own[name] for name in names}))
+        self._write(muon.orthogonalise({name: self._row[name] for name in names}))
 
     def infer(self, statistics: Arrays, x: Any) -> np.ndarray:
         """Returns a slice's logits."""
@@ -214,7 +215,7 @@ class _Helper:
 
     def _write(self, arrays: Arrays) -> None:
         for name, array in arrays.items():
-            self._own[name][...] = array
+            self._row[name][...] = array
 
 
 def _help(leader: Connection) -> None:
