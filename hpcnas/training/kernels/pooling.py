@@ -91,15 +91,20 @@ def _tiled(x: Array, tile: tuple[int, int], axis: int) -> Array:
 
 def _sliding(x: Array, window: Window, axis: int) -> Array:
     x = _fit(x, window, axis)
-    # A one where each tap of each window lies, so that one product adds the gradient's shares up.
-    places = (np.arange(window.outputs)[:, None] * window.stride + np.arange(window.size)).ravel()
-    gather = np.eye(x.shape[axis])[:, places]
-    before, after = x.shape[:axis], x.shape[axis + 1 :]
-    shape = (math.prod(before) * window.outputs, window.size, math.prod(after))
+    before, after = math.prod(x.shape[:axis]), math.prod(x.shape[axis + 1 :])
+    overlaps = math.ceil(window.size / window.stride)  # the most windows that hold any one pixel
+    strides = window.outputs + overlaps - 1
 
     def spread(winner: Array, gradient: Array) -> Array:
-        winner, gradient = (array.reshape(shape[0], 1, -1) for array in (winner, gradient))
-        shares = (winner == lax.broadcasted_iota(jnp.int32, shape, 1)).astype(x.dtype) * gradient
-        return along(gather, shares.reshape(*before, -1, *after), axis)
+        """Adds up, for each pixel, the gradients of the windows that it won."""
+        margins = (0, 0), (overlaps - 1, overlaps - 1), (0, 0), (0, 0)
+        winner, gradient = (jnp.pad(own.reshape(before, -1, 1, after), margins) for own in (winner, gradient))
+        offset = lax.broadcasted_iota(jnp.int32, (before, strides, window.stride, after), 2)
+        shares = (
+            (winner[:, first : first + strides] == offset + back * window.stride).astype(x.dtype)
+            * gradient[:, first : first + strides]
+            for back, first in enumerate(reversed(range(overlaps)))
+        )
+        return reduce(lax.add, shares).reshape(before, -1, after)[:, : x.shape[axis]].reshape(x.shape)
 
     return _maximum(x, lambda x: taps(window, x, axis), spread)
