@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Literal
 
 import flax.linen as nn
 import jax
@@ -20,11 +21,18 @@ class Initialiser:
     on_host: Callable[[np.random.Generator, Shape], np.ndarray]
 
 
-def _glorot_uniform(random: np.random.Generator, shape: Shape) -> np.ndarray:
-    limit = math.sqrt(6 / (math.prod(shape[:-2]) * sum(shape[-2:])))
-    return (2 * random.random(shape, np.float32) - 1) * limit
+def _uniform(scale: float, mode: Literal["fan_in", "fan_avg"]) -> Initialiser:
+    """Draws a kernel uniformly, with a variance of `scale` over its fan-in, or over the mean of its fans."""
+
+    def on_host(random: np.random.Generator, shape: Shape) -> np.ndarray:
+        fan = math.prod(shape[:-2]) * (shape[-2] if mode == "fan_in" else sum(shape[-2:]) / 2)
+        return (2 * random.random(shape, np.float32) - 1) * math.sqrt(3 * scale / fan)
+
+    return Initialiser(nn.initializers.variance_scaling(scale, mode, "uniform"), on_host)
 
 
-GLOROT_UNIFORM = Initialiser(nn.initializers.glorot_uniform(), _glorot_uniform)
+GLOROT_UNIFORM = _uniform(1, "fan_avg")
+# PyTorch's weights are the smaller, so the first steps change them more and a short training gets further.
+FOR_KERNELS = {"glorot": GLOROT_UNIFORM, "pytorch": _uniform(1 / 3, "fan_in")}
 ZEROS = Initialiser(nn.initializers.zeros, lambda _, shape: np.zeros(shape, np.float32))
 ONES = Initialiser(nn.initializers.ones, lambda _, shape: np.ones(shape, np.float32))

@@ -13,6 +13,7 @@ from jax import Array
 
 from hpcnas.architecture import Architecture, Task
 from hpcnas.training.batches import Feed, mixed
+from hpcnas.training.initialisers import FOR_KERNELS
 from hpcnas.training.operations import variance
 from hpcnas.training.recipes import Recipe
 from hpcnas.training.variables import Arrays, SeenMoments, Variables
@@ -54,7 +55,9 @@ class Learner(ABC):
     def __init__(self, architecture: Architecture, task: Task, recipe: Recipe) -> None:
         self.variables = Variables(architecture, task)
         self.steps_for_statistics = math.ceil(_IMAGES_FOR_STATISTICS / recipe.batch)
+        self._for_kernels = FOR_KERNELS[recipe.initialiser]
         self._recent: deque[tuple[int, SeenMoments]] = deque()  # the last calls, with their numbers of steps
+        self._recent_steps = 0
 
     @abstractmethod
     def compile(self, feed: Feed, scaling: np.ndarray, blank: Step) -> None:
@@ -62,12 +65,13 @@ class Learner(ABC):
 
     def start(self, seed: int, weights: Arrays | None = None) -> None:
         """Begins a training from these weights. Any that are missing are drawn afresh with this seed."""
-        initial = self.variables.initial(seed, weights)
+        initial = self.variables.initial(seed, weights, self._for_kernels)
         self._first_statistics = {
             name: initial[name] for name, own in self.variables.all.items() if own.is_measured
         }
         self.state = self._initial_state(initial)
         self._recent.clear()
+        self._recent_steps = 0
 
     def noise(self, seed: int, step: int) -> np.ndarray:
         """Returns the random bits of one training step: a raw JAX key for each layer."""
@@ -79,8 +83,9 @@ class Learner(ABC):
         """Takes up to the backend's `steps_a_call` steps, and returns the losses without waiting for them."""
         self.state, moments, losses = self._take(feed, scaling, steps)
         self._recent.append((len(steps), moments))
-        while sum(count for count, _ in self._recent) - self._recent[0][0] >= self.steps_for_statistics:
-            self._recent.popleft()
+        self._recent_steps += len(steps)
+        while self._recent_steps - self._recent[0][0] >= self.steps_for_statistics:
+            self._recent_steps -= self._recent.popleft()[0]
         return losses
 
     def weights(self) -> Arrays:

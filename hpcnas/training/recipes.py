@@ -27,6 +27,7 @@ class Recipe:
     wd: float = 0.0  # decoupled weight decay, on kernels only
     importance: bool = False  # whether a full training skips some of the images that it has learnt
     smoothing: float = 0.0
+    initialiser: Literal["glorot", "pytorch"] = "glorot"  # of kernels
     flip: float = 0.0
     vflip: float = 0.0
     shift: int = 0
@@ -66,7 +67,18 @@ class Recipe:
 
 
 RECIPES = {
-    "default": Recipe("muon", 1e-2, 128, None, None, decay=True, wd=0.3, importance=True, smoothing=0.1),
+    "default": Recipe(
+        "muon",
+        1e-2,
+        128,
+        None,
+        None,
+        decay=True,
+        wd=0.3,
+        importance=True,
+        smoothing=0.1,
+        initialiser="pytorch",
+    ),
     "metabuilder": Recipe("adam", 1e-3, 16, epochs=10, search_epochs=1, val_size=1000),
     "async-evolution": Recipe(
         "rmsprop", 1e-3, 128, epochs=10, search_epochs=10, standardise=False, folds=3, train_on_val=True

@@ -13,7 +13,7 @@ from hpcnas.architecture import Architecture, Shape, Task
 from hpcnas.architecture.blocks import Block
 from hpcnas.architecture.blocks.backbone import Backbone
 from hpcnas.errors import InputError
-from hpcnas.training.initialisers import Initialiser
+from hpcnas.training.initialisers import GLOROT_UNIFORM, Initialiser
 from hpcnas.training.network import BlockModule, Moments, Path, sown
 
 Arrays = dict[str, Any]  # by saved name, such as "0.kernel"
@@ -81,8 +81,13 @@ class Variables:
             name for name, variable in self.all.items() if not (name in self.params or variable.is_measured)
         ]
 
-    def initial(self, seed: int, given: Arrays | None = None) -> Arrays:
-        """Returns a value for every variable: the given one, or else one drawn by its initialiser."""
+    def initial(
+        self, seed: int, given: Arrays | None = None, for_kernels: Initialiser = GLOROT_UNIFORM
+    ) -> Arrays:
+        """Returns a value for every variable: the given one, or else one drawn by its initialiser.
+
+        `for_kernels` takes the place of Glorot's, which the Flax module has for its kernels.
+        """
         random, values = np.random.default_rng(seed), {}
         kept = {name: value for name, value in (given or {}).items() if name in self.all}
         for layer in self.layers.values():
@@ -90,7 +95,8 @@ class Variables:
             if paths := tuple((own.collection, *own.path) for own in missing.values() if not own.initialiser):
                 key = random.integers(2**32, size=2, dtype=np.uint32)
                 drawn = jax.device_get(_flax_init(layer.block, layer.input, paths)(key))
-            for name, (collection, path, shape, _, initialiser, _) in missing.items():
+            for name, (collection, path, shape, _, own, _) in missing.items():
+                initialiser = for_kernels if own == GLOROT_UNIFORM else own
                 values[name] = initialiser.on_host(random, shape) if initialiser else drawn[collection, *path]
         values |= kept
         if wrong := self.mismatch(values):
