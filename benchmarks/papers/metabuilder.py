@@ -1,6 +1,6 @@
 """Reproduces Metabuilder's Figures 3 and 4 and its best network, through ordinary runs of hpcnas.
 
-    python -m benchmarks.papers.metabuilder --data cifar10 --out results/metabuilder
+    python -m benchmarks.papers.metabuilder --data cifar10 --out build/metabuilder
 
 The most important runs come first. The same command skips what has finished and continues the rest.
 """
@@ -9,6 +9,7 @@ import argparse
 import shlex
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -41,6 +42,7 @@ _REST = "maxpool(3,pad=same) conv(64,k=1) avgpool(7,stride=1) flatten dense(100)
 # The authors' program builds every network's first convolution twice.
 BEST_NETWORKS = {"best-as-written": f"{_FIRST} {_REST}", "best-doubled": f"{_FIRST} {_FIRST} {_REST}"}
 LOG = "offline-log"
+PRESET = ("--preset", "metabuilder")
 
 
 class Arm(NamedTuple):
@@ -78,14 +80,16 @@ def figure_4_arms(limits: list[int]) -> list[Arm]:
     return [arm for limit in deepest_first for arm in trained_offline(limit, with_paper=limit == max(limits))]
 
 
+def search_arguments(options: argparse.Namespace, agent: str, layers: int, trials: int, seed: int) -> list:
+    """Returns the arguments of one search in the paper's space."""
+    scale = ["--train-size", options.train_size] if options.train_size else []
+    budget = ["--trials", trials, "--epochs", options.final_epochs]
+    return ["search", *PRESET, "--strategy", agent, "--max-layers", layers, "--seed", seed, *scale, *budget]
+
+
 def plan(options: argparse.Namespace) -> dict[str, list[object]]:
-    """Each run's folder name and arguments, in the order of their importance."""
-
-    def search(agent: str, layers: int, trials: int, seed: int) -> list[object]:
-        scale = ["--train-size", options.train_size] if options.train_size else []
-        budget = ["--trials", trials, "--epochs", options.final_epochs]
-        return ["search", "--strategy", agent, "--max-layers", layers, "--seed", seed, *scale, *budget]
-
+    """Returns each run's folder name and arguments, in the order of their importance."""
+    search = partial(search_arguments, options)
     runs = {LOG: search("random", FIGURE_3_LAYERS, options.offline, options.seed)}
     arms = dict.fromkeys(figure_3_arms(), options.online[0])
     for arm in figure_4_arms(options.limits):
@@ -96,22 +100,27 @@ def plan(options: argparse.Namespace) -> dict[str, list[object]]:
         runs[arm.name] += ["--warm-start", options.out / LOG] * arm.offline
         runs[arm.name] += ["--set", "update=paper"] * (arm.update == "paper")
     for name, network in BEST_NETWORKS.items():
-        runs[name] = [
-            "train",
-            network,
-            "--batch",
-            32,
-            "--epochs",
-            options.best_epochs,
-            "--seed",
-            options.seed,
-        ]
+        runs[name] = ["train", network, *PRESET, "--batch", 32]
+        runs[name] += ["--epochs", options.best_epochs, "--seed", options.seed]
     return runs
 
 
 def finished(folder: Path) -> Run | None:
     run = Run(folder) if read_info(folder) else None
     return run if run and run.history.done else None
+
+
+def carry_out(options: argparse.Namespace, name: str, arguments: list[object]) -> None:
+    """Runs hpcnas with these arguments into the folder of this name, unless that run has finished."""
+    if finished(options.out / name):
+        return
+    if "--warm-start" in arguments and not finished(options.out / LOG):
+        sys.exit(f"{name} learns from {LOG}, which has not finished")
+    command = [*shlex.split(options.launcher), sys.executable, "-m", "hpcnas"]
+    command += map(str, [*arguments, "--data", options.data, "--out", options.out / name])
+    print(shlex.join(command), flush=True)
+    if status := subprocess.run(command, check=False).returncode:
+        sys.exit(status)
 
 
 def figure_3_rows(out: Path) -> list[Row]:
@@ -194,22 +203,29 @@ def report(out: Path, limits: list[int]) -> None:
         draw(out / "figure4.png", {"The paper": paper, "hpcnas": four}, "layers", "test_accuracy", names)
 
 
-def read_options() -> argparse.Namespace:
+def shared_options(description: str, out: str) -> argparse.ArgumentParser:
+    """Returns a parser with the options that all of Metabuilder's experiments take."""
     parser = argparse.ArgumentParser(
-        description="Reproduces Metabuilder.", formatter_class=argparse.ArgumentDefaultsHelpFormatter
+        description=description, formatter_class=argparse.ArgumentDefaultsHelpFormatter
     )
     add = parser.add_argument
     add("--data", default="cifar10", help="a name or a path, as for hpcnas")
-    add("--out", type=Path, default=Path("results/metabuilder"), help="gets a folder for each run")
+    add("--out", type=Path, default=Path(out), help="gets a folder for each run")
     add("--launcher", default="mpirun -n 3", help="starts each run; empty for none")
     add("--train-size", type=int, default=3000, help="training images in the searches; 0 for all")
     add("--offline", type=int, default=300, help="random networks in the shared offline log")
+    add("--seed", type=int, default=0, help="the log's; the arms take the next")
+    add("--only", nargs="*", metavar="RUN", help="do just these runs; with none, just report")
+    return parser
+
+
+def read_options() -> argparse.Namespace:
+    parser = shared_options("Reproduces Metabuilder.", "build/metabuilder")
+    add = parser.add_argument
     add("--online", type=int, nargs="+", default=[40, 20], help="networks in each arm of Figure 3, and of 4")
     add("--limits", type=int, nargs="+", default=[4, 7, 10], help="Figure 4's limits on layers")
     add("--final-epochs", type=float, default=1, help="training of each arm's best network")
     add("--best-epochs", type=float, default=10, help="training of the paper's best network")
-    add("--seed", type=int, default=0, help="the log's; the arms take the next")
-    add("--only", nargs="*", metavar="RUN", help="do just these runs; with none, just report")
     add("--list", action="store_true", help="print the runs' names in their order")
     return parser.parse_args()
 
@@ -224,16 +240,7 @@ def main() -> None:
     if unknown := set(chosen) - set(runs):
         sys.exit(f"there is no run {unknown.pop()!r}: see --list")
     for name in chosen:
-        if finished(options.out / name):
-            continue
-        if "--warm-start" in runs[name] and not finished(options.out / LOG):
-            sys.exit(f"{name} learns from {LOG}, which has not finished")
-        shared = ["--preset", "metabuilder", "--data", options.data, "--out", options.out / name]
-        command = [*shlex.split(options.launcher), sys.executable, "-m", "hpcnas"]
-        command += map(str, runs[name] + shared)
-        print(shlex.join(command), flush=True)
-        if status := subprocess.run(command, check=False).returncode:
-            sys.exit(status)
+        carry_out(options, name, runs[name])
         report(options.out, options.limits)
     report(options.out, options.limits)
 

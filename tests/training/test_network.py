@@ -11,7 +11,10 @@ from flax.traverse_util import flatten_dict, unflatten_dict
 from benchmarks.throughput.with_flax import StockNetwork
 from hpcnas.architecture import Task, parse
 from hpcnas.spaces import SPACES
+from hpcnas.training.backend import detect
+from hpcnas.training.cpu.learner import CpuLearner
 from hpcnas.training.network import Network
+from hpcnas.training.recipes import RECIPES
 from hpcnas.training.variables import Variables
 
 
@@ -61,6 +64,13 @@ def test_the_module_equals_stock_flax(text):
         {saved_name(path): value for path, value in flatten_dict(statistics).items()}
     )
     jax.tree.map(lambda *both: np.testing.assert_allclose(*both, atol=1e-5), changed, statistics)
+
+
+@pytest.mark.parametrize(("recipe", "bound"), [("default", 1 / 12), ("metabuilder", 120**-0.5)])
+def test_each_recipe_starts_from_its_own_weights(recipe, bound):
+    learner = CpuLearner(parse("convbn(64) gap"), Task((4, 4, 16), 10), RECIPES[recipe], detect())
+    learner.start(seed=0)
+    assert np.abs(learner.weights()["0.kernel"]).max() == pytest.approx(bound, rel=0.01)
 
 
 def test_flax_and_the_host_draw_initial_weights_alike():

@@ -1,5 +1,6 @@
 """The agent that all three value functions share: it builds networks epsilon-greedily."""
 
+import math
 from collections.abc import Sequence
 from functools import cached_property
 from random import Random
@@ -21,7 +22,6 @@ if TYPE_CHECKING:
 Share = Annotated[float, Field(ge=0, le=1)]
 Positive = Annotated[float, Field(gt=0, le=1)]
 
-_ONLINE_ITERATIONS = 4  # at most, for a batch of results: workers are waiting
 _LEAST_NOISE, _MOST_NOISE = 1e-3, 10.0
 
 
@@ -49,6 +49,7 @@ class Agent(Strategy):
         self._least_epsilon, self._explore, self._offline = epsilon, explore or kind.explore, offline
         self._numbers = np.random.default_rng(random.getrandbits(64))
         self._results, self._noise, self._is_offline = 0, 0.0, True
+        self._rollouts = kind.rollouts
 
     @property
     def epsilon(self) -> float:
@@ -70,19 +71,17 @@ class Agent(Strategy):
         self._learner.score(self._learner.blank)
         self._update.rehearse(self._learner)
 
+    def ask(self, count: int) -> list[Architecture]:
+        """Divides the rollouts among the proposals, so that many workers wait no longer than one."""
+        self._rollouts = max(self._update.rollouts // max(count, 1), 1)
+        return super().ask(count)
+
     def propose(self) -> Architecture:
+        """Builds several networks, and returns the new one for which it expects the highest reward."""
         if self.epsilon == 1:
             return self.space.sample(self.random)
-        state = self._episode()
-        finished = self._actions.is_final(state)
-        if not finished:  # a dead end under the limits, to be learnt from like a failure
-            self._update.buffer.append(Evaluation(state.architecture, None))
-        # Noise on Q turns a repeat into one of the runners-up. It settles where one try in four is a repeat.
-        if finished and self.space.canonical(state.architecture) not in self.seen:
-            self._noise *= 0.8
-        else:
-            self._noise = min(max(2 * self._noise, _LEAST_NOISE), _MOST_NOISE)
-        return state.architecture
+        rollouts = [self._rollout() for _ in range(self._rollouts)]
+        return max(rollouts, key=lambda rollout: rollout[1])[0]
 
     def tell(self, evaluations: Sequence[Evaluation]) -> None:
         """Learns from the results, and for longer if no worker waits, as in a warm start or continued run."""
@@ -95,11 +94,25 @@ class Agent(Strategy):
         self._results += len(evaluations)
         self._update.buffer.extend(evaluations)
         wanted = self._update.iterations_per_result * len(evaluations)
-        allowed = self._offline if self._is_offline else _ONLINE_ITERATIONS
+        allowed = self._offline if self._is_offline else self._update.online_iterations
         self._update.train(self._learner, len(evaluations), min(wanted, allowed))
 
-    def _episode(self) -> State:
-        state, memory = self._actions.start, self._learner.blank
+    def _rollout(self) -> tuple[Architecture, float]:
+        """Builds a network, and returns it with its value, or with minus infinity if it is of no use."""
+        state, value = self._episode()
+        finished = self._actions.is_final(state)
+        if not finished:  # a dead end under the limits, to be learnt from like a failure
+            self._update.buffer.append(Evaluation(state.architecture, None))
+        # Noise on Q turns a repeat into one of the runners-up. It settles where one try in four is a repeat.
+        if finished and self.space.canonical(state.architecture) not in self.seen:
+            self._noise *= 0.8
+            return state.architecture, value
+        self._noise = min(max(2 * self._noise, _LEAST_NOISE), _MOST_NOISE)
+        return state.architecture, -math.inf
+
+    def _episode(self) -> tuple[State, float]:
+        """Takes actions until none is left, and returns the last state with the last action's Q-value."""
+        state, memory, value = self._actions.start, self._learner.blank, 0.0
         while not self._actions.is_final(state):
             memories, q = self._learner.score(memory)
             noise = self._numbers.gumbel(size=len(q))
@@ -107,8 +120,8 @@ class Agent(Strategy):
             if (choice := self._actions.first_legal(state, np.argsort(-preference))) is None:
                 break
             place, state = choice
-            memory = self._learner.pick(memories, place)
-        return state
+            memory, value = self._learner.pick(memories, place), float(q[place])
+        return state, value
 
 
 class LinearAgent(Agent):

@@ -26,6 +26,8 @@ class Update(ABC):
     rules: ClassVar[dict[str, Rule]]  # the default for each value function
     explore: ClassVar[int]  # the default number of results over which epsilon falls
     iterations_per_result: ClassVar[int]
+    online_iterations: ClassVar[int]  # at most, for a batch of results: workers are waiting
+    rollouts: ClassVar[int]  # networks that the agent builds, to propose the most promising
 
     def __init__(self, actions: Actions, rule: Rule, random: Random, window: int) -> None:
         self.actions, self.rule, self.random = actions, rule, random
@@ -55,7 +57,8 @@ class ReplayUpdate(Update):
     # At 0.01 the LSTM's sigmoid can saturate at 0 while nearly all rewards are bad, and never recover.
     rules: ClassVar = {"linear": Rule(0.01, 1.0), "mlp": Rule(0.01, 1.0), "lstm": Rule(0.003, 1.0)}
     explore = 40
-    iterations_per_result = 4
+    iterations_per_result = online_iterations = 32
+    rollouts = 8
 
     def rehearse(self, learner: ValueLearner) -> None:
         learner.fit(self.rows([[]] * _BATCH), np.zeros((_BATCH, self.length)))
@@ -82,7 +85,8 @@ class PaperUpdate(Update):
         "lstm": Rule(0.01, 0.95),
     }
     explore = 100
-    iterations_per_result = 1
+    iterations_per_result, online_iterations = 1, 4
+    rollouts = 1
 
     def rehearse(self, learner: ValueLearner) -> None:
         learner.score(learner.after(rows := self.rows([[]])))
