@@ -14,7 +14,7 @@ import pytest
 from hpcnas.architecture.geometry import Window
 from hpcnas.training import operations
 from hpcnas.training.cpu import convolution
-from hpcnas.training.cpu.bilinear import cheapest
+from hpcnas.training.cpu.bilinear import cheapest, with_shared_kernel
 from hpcnas.training.kernels import elementwise, pooling
 from hpcnas.training.kernels.convolution import unfolded
 from hpcnas.training.kernels.normalisation import normalise_batch
@@ -45,15 +45,18 @@ def random_geometry(seed):
     return (random.randint(1, 4), *sides, random.randint(1, 7)), size, random.choice([1, 1, 2, 3, size]), pad
 
 
-def test_bilinear_algorithms_are_exact_for_every_window():
+@pytest.mark.parametrize("algorithm", [cheapest, with_shared_kernel])
+def test_bilinear_algorithms_are_exact_for_every_window(algorithm):
     random = np.random.default_rng(0)
     sizes_and_strides = [*product(range(1, 11), (1, 2, 3)), (16, 16), (11, 4), (8, 8), (18, 2)]
     for length, (size, stride), pad in product(range(1, 35), sizes_and_strides, ("same", "valid")):
         window = Window(length, size, stride, pad)
         if window.outputs > 0:
             x, w = random.normal(size=window.length), random.normal(size=window.size)
-            data, kernel, output = cheapest(window)
-            found = ((data @ x) * (kernel @ w)).reshape(-1, output.shape[1]) @ output.T
+            data, kernel, output = algorithm(window)
+            found = ((data @ x) * (kernel @ w).repeat(len(data) // len(kernel))).reshape(
+                -1, output.shape[1]
+            ) @ output.T
             expected = np.correlate(np.pad(x, window.padding), w)[:: window.stride]
             np.testing.assert_allclose(found.ravel(), expected, atol=1e-8, err_msg=str(window))
 
@@ -90,6 +93,7 @@ def test_convolution(form, layout, geometry):
         ((64, 9, 4, 48), (3, 1), 1, convolution.transformed),
         ((16, 16, 16, 16), (7, 7), 3, convolution.transformed),
         ((16, 16, 16, 64), (5, 5), 2, convolution.transformed),
+        ((4, 9, 19, 64), (3, 3), 1, convolution.transformed),
         ((16, 32, 32, 3), (5, 5), 2, convolution.planar),
         ((16, 32, 32, 8), (5, 5), 3, convolution.direct),
         ((1, 130, 6, 8), (3, 3), 1, convolution.direct),
@@ -105,7 +109,7 @@ def test_each_kind_of_shape_gets_its_form_and_the_right_values(shape, size, stri
 
 
 @pytest.mark.parametrize(
-    ("x", "kernel"), [((128, 128, 32, 256), (1, 3, 256, 256)), ((2, 128, 2, 512), (3, 3, 512, 512))]
+    ("x", "kernel"), [((128, 128, 32, 256), (1, 3, 256, 256)), ((128, 2, 2, 512), (3, 3, 512, 512))]
 )
 def test_a_kernel_is_not_transformed_into_gigabytes(x, kernel):
     shapes = (jax.ShapeDtypeStruct(shape, "float32") for shape in (x, kernel))

@@ -16,7 +16,7 @@ _MOST_POINTS = 10  # in one tile; more would cost float32 too many digits
 
 class Algorithm(NamedTuple):
     data: np.ndarray  # B: [products, length]
-    kernel: np.ndarray  # G: [products, size]
+    kernel: np.ndarray  # G: [products, size], or one tile's rows if all tiles share them
     output: np.ndarray  # A: [outputs, products], or the one block that its diagonal repeats
 
 
@@ -26,10 +26,35 @@ def cheapest(window: Window) -> Algorithm:
 
     Toom-Cook suits small kernels and maps, and the Fourier transform large ones.
     """
-    fits_tile = -(-window.size // window.stride) < _MOST_POINTS
-    forms = [_fourier(window), *([_toom_cook(window)] if fits_tile else [])]
+    forms = [_fourier(window), *([_toom_cook(window)] if _fits_tile(window) else [])]
     data, kernel, output = min(forms, key=lambda form: len(form.data))
     return Algorithm(data, kernel, _repeated_block(output))
+
+
+@cache
+def with_shared_kernel(window: Window) -> Algorithm:
+    """Returns Toom-Cook on equal tiles that share one transformed kernel, which suits small batches.
+
+    The products are ordered by point and then by tile. A kernel too long for a tile gets `cheapest`.
+    """
+    if not _fits_tile(window):
+        return cheapest(window)
+    tiles = -(-window.outputs // _widest_tile(-(-window.size // window.stride)))
+    step = -(-window.outputs // tiles) * window.stride
+    tile = Window(step - window.stride + window.size, window.size, window.stride, "valid")
+    data, kernel, output = _toom_cook(tile)
+    inputs = [np.eye(tile.length, window.length, place * step - window.padding[0]) for place in range(tiles)]
+    outputs = np.einsum("op,tu->topu", output, np.eye(tiles)).reshape(tiles * len(output), -1)
+    by_point = np.stack([data @ own for own in inputs], 1).reshape(-1, window.length)
+    return Algorithm(by_point, kernel, outputs[: window.outputs])
+
+
+def _fits_tile(window: Window) -> bool:
+    return -(-window.size // window.stride) < _MOST_POINTS
+
+
+def _widest_tile(taps: int) -> int:
+    return _MOST_POINTS + 1 - taps if taps > 1 else 1
 
 
 def _repeated_block(matrix: np.ndarray) -> np.ndarray:
@@ -51,8 +76,7 @@ def _toom_cook(window: Window) -> Algorithm:
     data, kernel, output = [], [], []
     for phase in range(min(window.stride, window.size)):
         inputs, taps = padded[phase :: window.stride], np.eye(window.size)[phase :: window.stride]
-        widest = _MOST_POINTS + 1 - len(taps) if len(taps) > 1 else 1
-        for tile in np.array_split(np.arange(window.outputs), -(-window.outputs // widest)):
+        for tile in np.array_split(np.arange(window.outputs), -(-window.outputs // _widest_tile(len(taps)))):
             products = len(tile) + len(taps) - 1
             data.append(np.linalg.inv(_evaluation(products, products)).T @ inputs[tile[0] :][:products])
             kernel.append(_evaluation(products, len(taps)) @ taps)

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from hpcnas.architecture.geometry import Padding, Window, windows
-from hpcnas.training.cpu.bilinear import cheapest
+from hpcnas.training.cpu.bilinear import Algorithm, cheapest, with_shared_kernel
 from hpcnas.training.kernels.convolution import as_plain, is_depthwise, unfolded
 from hpcnas.training.kernels.windows import along, taps
 
@@ -40,13 +40,15 @@ def fastest_form(x: Any, kernel: Any, *, stride: int, pad: Padding, dilation: in
     if height == width == 1:
         return _unfolded
     plain: Callable = planar if channels <= _FEW_CHANNELS else _unfolded if 1 in (height, width) else direct
-    if not is_small or _takes_much_memory(rows, columns, batch, channels, filters):
+    sizes = batch, channels, filters
+    if not is_small or _takes_much_memory(rows, columns, *sizes):
         return plain
     if plain is direct and (rows.outputs < height or columns.outputs < width):  # it is then ten times slower
         return transformed
     patches = height * width * channels * (6 * filters + _UNFOLDING / (2 if plain is planar else 1))
     plain_cost = batch * (rows.outputs * columns.outputs * (patches + _MOVING * filters) + _COMPILING)
-    return transformed if _transformed_cost(rows, columns, batch, channels, filters) < plain_cost else plain
+    cost = _transformed_cost(rows, columns, _across(rows, columns, *sizes), *sizes)
+    return transformed if cost < plain_cost else plain
 
 
 def direct(x: Array, kernel: Array, *, stride: int, pad: Padding) -> Array:
@@ -67,23 +69,39 @@ def planar(x: Array, kernel: Array, *, stride: int, pad: Padding) -> Array:
 
 def transformed(x: Array, kernel: Array, *, stride: int, pad: Padding) -> Array:
     """Uses Winograd's or Fourier's form, as matrix products alone: few FLOPs, and no loop to compile."""
-    down, across = map(cheapest, windows(x.shape, kernel.shape[:2], stride, pad))
+    rows, columns = windows(x.shape, kernel.shape[:2], stride, pad)
+    (batch, channels), filters, depthwise = x.shape[2:], kernel.shape[3], is_depthwise(x, kernel)
+    down = cheapest(rows)
+    across = cheapest(columns) if depthwise else _across(rows, columns, batch, channels, filters)
     x = along(across.data, along(down.data, x, 0), 1)
     kernel = along(across.kernel, along(down.kernel, kernel, 0), 1)
-    y = x * kernel if is_depthwise(x, kernel) else lax.dot_general(x, kernel, (([3], [2]), ([0, 1], [0, 1])))
+    x = x.reshape(*kernel.shape[:2], -1, channels)  # tiles that share a kernel join the batch
+    y = x * kernel if depthwise else lax.dot_general(x, kernel, (([3], [2]), ([0, 1], [0, 1])))
+    y = y.reshape(len(y), -1, batch, filters)
     return along(down.output, along(across.output, y, 1), 0)
+
+
+def _across(rows: Window, columns: Window, *sizes: int) -> Algorithm:
+    """Picks the algorithm along the width, given the numbers of images, channels and filters."""
+    choices = cheapest(columns), with_shared_kernel(columns)
+    return min(choices, key=lambda across: _transformed_cost(rows, columns, across, *sizes))
 
 
 def _takes_much_memory(rows: Window, columns: Window, batch: int, channels: int, filters: int) -> bool:
     """Says whether the transformed kernel is large and exceeds the maps, which decide the batch size."""
-    kernel = len(cheapest(rows).data) * len(cheapest(columns).data) * channels * filters
+    kernel = len(cheapest(rows).kernel) * len(_across(rows, columns, batch, channels, filters).kernel)
+    kernel *= channels * filters
     return kernel > max(_LARGE_KERNEL, rows.length * columns.length * batch * (channels + filters))
 
 
-def _transformed_cost(rows: Window, columns: Window, batch: int, channels: int, filters: int) -> float:
+def _transformed_cost(
+    rows: Window, columns: Window, across: Algorithm, batch: int, channels: int, filters: int
+) -> float:
     """Estimates the time of `transformed` and its gradients, in units of one FLOP's time."""
-    down, across = cheapest(rows), cheapest(columns)
+    down = cheapest(rows)
     inward = channels * sum(side.length for side in (rows, columns) if side.size > 1)
     outward = filters * (len(down.output) + len(across.output))
     an_image = 8 * channels * filters + 7 * (inward + outward) + _MOVING * (channels + filters)
-    return len(down.data) * len(across.data) * (batch * an_image + _MOVING * channels * filters)
+    return len(down.data) * (
+        len(across.data) * batch * an_image + len(across.kernel) * _MOVING * channels * filters
+    )
