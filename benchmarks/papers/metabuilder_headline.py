@@ -35,6 +35,7 @@ def searches(options: argparse.Namespace) -> dict[str, list]:
     runs = {LOG: search_arguments(options, "random", FIGURE_3_LAYERS, options.offline, options.seed)}
     for name in SEARCHES:
         runs[name] = search_arguments(options, name, options.layers, options.online, options.seed + 1)
+        runs[name] += ["--max-flops", options.max_flops] * bool(options.max_flops)
     runs["q-lstm"] += ["--warm-start", options.out / LOG]
     return runs
 
@@ -86,6 +87,7 @@ def main() -> None:
     parser = shared_options("Repeats Metabuilder's headline.", "build/headline")
     parser.add_argument("--online", type=int, default=100, help="networks of each strategy after the log")
     parser.add_argument("--layers", type=int, default=10, help="the limit on their layers")
+    parser.add_argument("--max-flops", help="a limit on their FLOPs, which a CPU needs")
     parser.set_defaults(train_size=12_000, final_epochs=0.1)  # the winners are trained apart, on all images
     options = parser.parse_args()
 
