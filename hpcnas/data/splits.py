@@ -58,7 +58,7 @@ def split(
             unseen = int(np.sum(~seen[train]))
             _check_unseen(what, unseen, asked or spare * min(size, max(classes, FEWEST_UNSEEN)))
             size = asked or min(size, unseen // spare)
-        pool = _Groups.shuffled(labels[train], groups[train], options.split_seed)
+        pool = _Groups.shuffled(labels[train], groups[train], options.split_seed, options.format > 1)
         return pool.take(size, spare, barred[train], by_size=options.format > 1)
 
     def thin(what: str, pool: np.ndarray, size: int | None) -> np.ndarray:
@@ -93,7 +93,7 @@ def sample(pool: np.ndarray, labels: np.ndarray, size: int, seed: int) -> np.nda
     """Returns `size` of the pool's images, with the classes in proportion and at least one image of each."""
     if size >= len(pool):
         return pool
-    alone = _Groups.shuffled(labels[pool], pool, seed)
+    alone = _Groups.shuffled(labels[pool], pool, seed, by_image=False)
     return pool[alone.take(size, spare=0, barred=np.zeros(len(pool), bool), by_size=False)]
 
 
@@ -112,7 +112,9 @@ def folds(
     if options.format > 1 and np.count_nonzero(np.bincount(groups[pool[without_largest]])) >= k:
         free = without_largest
 
-    shuffled = _Groups.shuffled(labels[pool[free]], groups[pool[free]], options.split_seed)
+    shuffled = _Groups.shuffled(
+        labels[pool[free]], groups[pool[free]], options.split_seed, options.format > 1
+    )
     if not 2 <= k <= len(shuffled.size):
         raise InputError(f"Cannot make {k} folds of this data. Ask for 2 to {len(shuffled.size):,}.")
     fold = np.full(len(pool), -1)
@@ -148,13 +150,18 @@ class _Groups:
     stratum: np.ndarray  # [groups] the rarest class in the group, which is the hardest to share out
 
     @classmethod
-    def shuffled(cls, labels: np.ndarray, groups: np.ndarray, seed: int) -> _Groups:
-        """Numbers the images' groups in an order that depends only on the seed."""
-        number = (np.bincount(groups) > 0).cumsum()
+    def shuffled(cls, labels: np.ndarray, groups: np.ndarray, seed: int, by_image: bool) -> _Groups:
+        """Numbers the images' groups in an order that depends only on the seed.
+
+        With `by_image`, a group has its first image's place in a shuffle of all the images. Another
+        resolution may find a few more copies, and those then leave the other groups in their order.
+        """
+        _, first, number = np.unique(groups, return_index=True, return_inverse=True)
         # Unlike default_rng, RandomState gives the same numbers in every version of NumPy.
-        group = np.random.RandomState(seed).permutation(number[-1])[number[groups] - 1]
+        places = np.random.RandomState(seed).permutation(len(groups) if by_image else len(first))
+        group = (places[first].argsort().argsort() if by_image else places)[number]
         rarity = np.bincount(labels).argsort(kind="stable").argsort()
-        stratum = np.full(number[-1], len(rarity))
+        stratum = np.full(len(first), len(rarity))
         np.minimum.at(stratum, group, rarity[labels])
         return cls(labels, group, np.bincount(group), stratum)
 

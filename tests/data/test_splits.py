@@ -20,6 +20,14 @@ def test_splits_are_stratified_and_disjoint(noise):
     assert "90 images of '2'" in data.notes[0]
 
 
+@pytest.mark.parametrize("seed", range(10))
+def test_one_more_pair_of_copies_moves_few_test_images(noise, seed):
+    images, options = noise(1000, 4, 4), DataOptions(split_seed=seed)
+    before = from_arrays(images, LABELS, options=options).test
+    images[seed + 10] = images[seed]
+    assert len(np.setdiff1d(before, from_arrays(images, LABELS, options=options).test)) <= 3
+
+
 def test_sizes_and_seed(noise):
     images = noise(1000, 4, 4)
     usual = from_arrays(images, LABELS)
