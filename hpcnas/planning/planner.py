@@ -58,7 +58,7 @@ def _sized(
     problem: Problem, allocation: Allocation, found: Measurements, policy: Policy, steps: int | None
 ) -> Plan:
     recipe = problem.recipe
-    if problem.needs_speed and found.speed and allocation.left_s:
+    if problem.needs_speed and found.speed and allocation.time_s:
         needed, plans = trainings_needed(problem, policy), []
         all_gpus = allocation.devices if allocation.on_gpus else 1
         for gpus in gpu_group_sizes(all_gpus, recipe.batch, math.inf, policy):

@@ -40,6 +40,11 @@ def plan_for(seconds, pools, speed, problem=COLOUR, **more):
     return make_plan(problem, Allocation(pools, seconds, **more), Measurements(speed, 0.5, ALL), POLICY)
 
 
+def test_a_budget_that_is_spent_before_the_search_buys_the_smallest_network():
+    nearly, wholly = (plan_for(20, (1,), CORE, spent_s=spent_s) for spent_s in (19, 25))
+    assert wholly.max_flops == nearly.max_flops < 5e6
+
+
 @pytest.mark.parametrize("budget", BUDGETS)
 def test_a_budget_buys_a_plan_that_fits_it(budget):
     seconds, pools, speed, flops, share, rungs = BUDGETS[budget]
