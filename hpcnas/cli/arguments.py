@@ -12,6 +12,8 @@ from hpcnas.errors import InputError
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
+        if "are required" in message:  # perhaps because a flag with several values took it
+            message += f" ({self.format_usage().strip()})"
         raise InputError(f"{message}. See python -m hpcnas --help")
 
 
@@ -41,6 +43,11 @@ def _parser(name: str, command: Command) -> argparse.ArgumentParser:
             [
                 "%(prog)s",
                 *(details.get("metavar", "") for word, details in command.own.items() if word[0] != "-"),
+                *(
+                    f"{word} {details['metavar']}"
+                    for word, details in command.own.items()
+                    if details.get("required")
+                ),
                 "[options]",
             ]
         ),
@@ -58,7 +65,8 @@ def _parser(name: str, command: Command) -> argparse.ArgumentParser:
             "--config", metavar="FILE.toml", help="settings under these names; flags override it"
         )
     for setting in command.settings:
-        _add_setting(parser, setting)
+        if flag(setting) not in command.own:
+            _add_setting(parser, setting)
     return parser
 
 

@@ -31,6 +31,16 @@ class Command(NamedTuple):
     settings: tuple[str, ...] = ()
 
 
+def _end_quietly_on_closed_pipe() -> None:
+    """Lets `| head` end the process, as it does other programs, where Python would raise."""
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+
+
+def _print(result: object) -> None:
+    _end_quietly_on_closed_pipe()
+    print(result)
+
+
 def _run(command: Literal["search", "train"], launch: Launch, arguments: Arguments) -> None:
     from hpcnas.engine.progress import Display
     from hpcnas.workflow.entry import start_run
@@ -45,7 +55,7 @@ def _describe(_: Launch, arguments: Arguments) -> None:
 
     settings = validate(import_user_code(arguments))
     task = Task(*data.peek(settings.data, settings.data_options()))
-    print(layer_table(parse(str(settings.architecture)), task))
+    _print(layer_table(parse(str(settings.architecture)), task))
 
 
 def _plan(launch: Launch, arguments: Arguments) -> None:
@@ -54,13 +64,13 @@ def _plan(launch: Launch, arguments: Arguments) -> None:
 
     gpu = arguments.pop("gpu", None)
     settings = with_default_budget(validate(import_user_code(arguments)).with_preset())
-    print(preview(settings, gpu, launch.time))
+    _print(preview(settings, gpu, launch.time))
 
 
 def _data(_: Launch, arguments: Arguments) -> None:
     from hpcnas.workflow.loading import fetch_and_summarise
 
-    print(fetch_and_summarise(validate(arguments)))
+    _print(fetch_and_summarise(validate(arguments)))
 
 
 def _doctor(launch: Launch, arguments: Arguments) -> None:
@@ -77,14 +87,14 @@ def _status(_: Launch, arguments: Arguments) -> None:
     from hpcnas.runs.run import Run
     from hpcnas.runs.summary import summarise
 
-    print(summarise(Run(arguments["folder"])))
+    _print(summarise(Run(arguments["folder"])))
 
 
 def _report(_: Launch, arguments: Arguments) -> None:
     from hpcnas.report import write_report
 
     import_user_code(arguments)
-    print(write_report(arguments["folders"], arguments.get("out")))
+    _print(write_report(arguments["folders"], arguments.get("out")))
 
 
 def _predict(_: Launch, arguments: Arguments) -> None:
@@ -92,7 +102,7 @@ def _predict(_: Launch, arguments: Arguments) -> None:
     from hpcnas.model.predictions_csv import print_predictions
 
     import_user_code(arguments)
-    signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # ends quietly under `| head`
+    _end_quietly_on_closed_pipe()
     model = load(arguments["folder"])
     print_predictions(model, arguments["images"], arguments.get("probabilities", False))
 
@@ -101,7 +111,7 @@ def _evaluate(_: Launch, arguments: Arguments) -> None:
     from hpcnas.workflow.evaluating import evaluate
 
     import_user_code(arguments)
-    print(evaluate(arguments["folder"], arguments["data"], arguments.get("out")))
+    _print(evaluate(arguments["folder"], arguments["data"], arguments.get("out")))
 
 
 def _export(_: Launch, arguments: Arguments) -> None:
@@ -109,7 +119,7 @@ def _export(_: Launch, arguments: Arguments) -> None:
 
     import_user_code(arguments)
     load(arguments["folder"]).export_onnx(arguments["onnx"])
-    print(arguments["onnx"])
+    _print(arguments["onnx"])
 
 
 _ARCHITECTURE = {"architecture": {"metavar": "ARCH", "help": "as in 'conv(32,k=3) maxpool(2) dense(128)'"}}
@@ -149,7 +159,7 @@ COMMANDS = {
     "doctor": Command(
         "under the launcher: check the ranks, devices, memory and shared folders",
         _doctor,
-        {},
+        {"--out": {"metavar": "FOLDER", "help": "where your runs will go (default results)"}},
         ("device", "workers", "out"),
     ),
     "status": Command("show how far a run has come", _status, _FOLDER),

@@ -115,7 +115,8 @@ def copy_notes(labels: np.ndarray, copies: np.ndarray, kept_together: bool) -> I
     sizes = np.bincount(copies)
     if kept_together and len(sets := sizes[sizes > 1]):
         yield (
-            f"Images that are copies or near copies of each other: {sets.sum():,}, in {len(sets):,} sets "
+            f"Images that are copies or near copies of each other: {sets.sum():,}, "
+            f"in {len(sets):,} set{'s' * (len(sets) > 1)} "
             f"of up to {sets.max():,}. Each set stays on one side of every split that is drawn."
         )
     if disputed := np.count_nonzero(touching(copies, labels != labels[copies])):

@@ -159,7 +159,7 @@ class Evaluator:
         seen, note = identical | near, "The model was trained on none of these images."
         if seen.any():
             note = f"Of these {len(seen):,} images, the model was trained on {identical.sum():,}"
-            note += f", and {near.sum():,} look like copies of its training images." if near.any() else "."
+            note += f", and on near copies of {near.sum():,} more." if near.any() else "."
         if (validated := np.isin(hashes, record.val_hashes) & ~seen).any():
             note += f" It was chosen on {validated.sum():,}, which were its validation images."
         if (new := ~(seen | validated)).any() and not new.all():

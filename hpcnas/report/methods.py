@@ -14,6 +14,7 @@ from hpcnas.report import facts
 from hpcnas.runs.events import Trial
 from hpcnas.runs.info import RunInfo
 from hpcnas.runs.run import Run
+from hpcnas.runs.verdict import winner_is_of_final_round
 from hpcnas.training.metric_names import TITLES
 from hpcnas.training.recipes import RECIPES
 
@@ -92,7 +93,10 @@ def _search(run: Run) -> Iterator[str]:
         f"{settings['strategy']} strategy in its {settings['space']} search space"
         f"{f', limited to {_listed(within)}' if within else ''}."
     )
-    if first := history.first_rung():
+    if not history.succeeded("search"):
+        yield "No candidate finished its training, so the search did not choose the network."
+    else:
+        first = history.first_rung()
         longer = {trial.architecture for trial in history.succeeded("search") if trial.rung}
         halving = f", of which successive halving trained {len(longer):,} for longer" if longer else ""
         scored = f"{folds}-fold cross-validation" if (folds := first[0].folds) > 1 else "validation"
@@ -163,7 +167,8 @@ def _training(run: Run, winner: Trial) -> Iterator[str]:
     if used := [text for text, amount in augmentations.items() if amount]:
         yield f"Training images were augmented by {_listed(used)}."
     # Candidates draw all images alike, as did the release whose results name no batch.
-    if recipe.importance and not recipe.mixup and winner.role != "candidate" and winner.batch:
+    is_selective = recipe.importance and not recipe.mixup and winner.role != "candidate" and winner.batch
+    if is_selective and winner.epochs * (1 - winner.steps_before / max(winner.steps, 1)) > 1:
         yield "After the first epoch, images with a low loss were drawn less often (importance sampling)."
     if winner.averaged:
         yield (
@@ -190,7 +195,7 @@ def _testing(run: Run, has_intervals: bool) -> Iterator[str]:
     if has_intervals:
         units = "groups of related test images" if findings.grouped else "test images"
         yield f"The 95% intervals are from 1,000 bootstrap resamples of the {units}."
-    if findings.paired_test:
+    if findings.paired_test and winner_is_of_final_round(run.history):
         yield "The model was compared with a baseline by a paired permutation test on the same test images."
     if findings.latencies_s:
         yield (

@@ -66,6 +66,10 @@ def remarks(run: Run, winner: SummaryRow) -> list[str]:
         )
     if winner.final.role == "ablation":
         found.append("The best finalist was also trained with less augmentation, and that training won.")
+    baselines = run.history.finalists_results("baseline")
+    if run.history.done and baselines and not any(final and final.status == "ok" for final in baselines):
+        reason = next((f"ended as {final.status}" for final in baselines if final), "got no time")
+        found.append(f"There is no comparison with the baseline, whose training {reason}.")
     found += _pretrained_remarks(run, winner.final)
     return [*found, *filter(None, [_gain_remark(run, winner), verdict(run.history, run.info.metric)])]
 
@@ -78,6 +82,8 @@ def _pretrained_remarks(run: Run, winner: Trial) -> list[str]:
             f"Early on, pretrained networks scored {raced.pretrained_score:.2%} and new ones "
             f"{raced.scratch_score:.2%}. Their trials are in pretrained.csv."
         )
+        if raced.pretrained_score > raced.scratch_score and not (raced.frozen or raced.tuned):
+            found.append("The time was too short to train a pretrained network fully: raise --time.")
     for source in run.info.pretrained:
         if source.name == winner.pretrained:
             licence = f"whose licence is {source.licence}" if source.licence else "whose licence is unknown"
@@ -126,10 +132,13 @@ def _search_lines(run: Run) -> list[str]:
     if not history.done:
         running = sum(map(len, history.in_flight.values()))
         stage = "the final round" if history.searched else "the search"
-        lines.append(f"It is in {stage}, with {running} trainings under way or waiting to be run again.")
+        lines.append(
+            f"It is in {stage}, with {running} of its trainings under way or waiting to be run again."
+        )
         lines += [f"Best so far: {best.score:.2%}  {best.architecture}" for best in best_first(good)[:1]]
     elif not good:
-        lines.append("No candidate succeeded, so the winner was not chosen by a search.")
+        advice = " To search, raise --time." if set(failures) <= {"out_of_time"} else ""
+        lines.append(f"No candidate succeeded, so the winner was not chosen by a search.{advice}")
     elif history.raced and history.raced.pretrained_leads:
         lines.append("Pretrained networks led when the search ended.")
     elif run.info.settings["time"] and (share := _share_searching(history)) < _LITTLE_SEARCH:
@@ -173,9 +182,8 @@ def _share_compiling(trials: Collection[Trial]) -> float:
 
 def _network_lines(run: Run, row: SummaryRow) -> list[str]:
     final, metric = row.final, run.info.metric
-    training = (
-        f"a head fitted to {final.steps:,} images" if final.is_fitted_head else f"{final.epochs:.1f} epochs"
-    )
+    epochs = f"{final.epochs:{'.1f' if final.epochs >= 1 else '.2g'}} epochs"
+    training = f"a head fitted to {final.steps:,} images" if final.is_fitted_head else epochs
     lines = [
         f"{'Winner' if row.role == 'winner' else 'Network'}: {final.architecture}",
         f"  {final.params:,} parameters, {final.flops:,} FLOPs an image, {training}"

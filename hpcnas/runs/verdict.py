@@ -26,11 +26,7 @@ def verdict(history: History, metric: Metric) -> str | None:
         return None
     if history.winner in numbers:
         return "No finalist finished with a better validation score, so the baseline is the saved model."
-    finals = history.finished("final")
-    if (
-        all(entry.trial != history.winner for entry in history.finalists)
-        and not finals[history.winner].is_fitted_head
-    ):
+    if not winner_is_of_final_round(history):
         return "The winner is not from this final round, so it was not trained like the baseline."
     paired = history.findings.paired_test
     if paired and (paired.winner != history.winner or paired.baseline not in tests):
@@ -55,7 +51,16 @@ def verdict(history: History, metric: Metric) -> str | None:
             f"That {'exceeds' if abs(lead) > noise else 'is within'} "
             f"the noise of {100 * noise:.2f} points (two sigma, from {sources})."
         )
+    finals = history.finished("final")
     return f"{start} {judgement} {_costs(finals[winner.trial], finals[baseline.trial])}"
+
+
+def winner_is_of_final_round(history: History) -> bool:
+    """Says whether the winner was trained beside the baseline, so that the two can be compared."""
+    winner = history.finished("final").get(history.winner) if history.winner is not None else None
+    return bool(
+        winner and (winner.is_fitted_head or winner.trial in (own.trial for own in history.finalists))
+    )
 
 
 def _judge_paired(test: PairedTest, of_seeds: float | None) -> str:

@@ -237,9 +237,11 @@ class Race:
         seconds = (ends_s - now - final_round.overhead_s()) / final_round.rounds if ends_s else math.inf
         split = self._planner().plan(max(seconds, 0), with_frozen=leads)
         pretrained, scratch = self._scores()
+        outcome = (
+            f", so the {'pretrained' if leads else 'new'} ones get the rest of the time" if ends_s else ""
+        )
         if leads and not (split.frozen or split.tuned):
-            self._say("The time that is left is too short for any pretrained network.")
-            leads = False
+            leads, outcome = False, ", but the time that is left is too short for any pretrained network"
         self._coordinator.run.record(
             Raced(
                 at_s=now,
@@ -251,10 +253,7 @@ class Race:
                 frozen_until_s=now + split.frozen_s if ends_s and split.frozen else None,
             )
         )
-        self._say(
-            f"Pretrained networks have {pretrained:.2%} and new ones {scratch:.2%}"
-            + (f", so the {'pretrained' if leads else 'new'} ones get the rest of the time" if ends_s else "")
-        )
+        self._say(f"Pretrained networks have {pretrained:.2%} and new ones {scratch:.2%}{outcome}")
 
     def _finish_frozen(self, space: BackboneSpace, features: str, until_s: float | None) -> None:
         if self._frozen.is_saved(space, features):

@@ -1,5 +1,7 @@
 """Flags, config files and earlier runs' CSVs, as people write them."""
 
+import os
+import subprocess
 import sys
 
 import pytest
@@ -22,6 +24,7 @@ def command(monkeypatch, capsys, tmp_path):
         monkeypatch.chdir(tmp_path)
         monkeypatch.setattr(sys, "argv", ["hpcnas", *words])
         monkeypatch.setattr("hpcnas.cluster.signals.listen", lambda: None)
+        monkeypatch.setattr("hpcnas.cli.commands._end_quietly_on_closed_pipe", lambda: None)
         return main(), *capsys.readouterr()
 
     return run
@@ -53,6 +56,8 @@ def test_describe_gives_the_slides_parameter_counts(command, name, count):
         ("--warm-start absent.csv", "cannot read absent.csv"),
         ("serach", "no command 'serach'"),
         ("train", "ARCH"),
+        ("data --pretrained photos/", "data DATA [options]"),
+        ("export run", "export DIR --onnx FILE"),
         ("status .", "not a run's folder"),
     ],
 )
@@ -60,6 +65,14 @@ def test_a_mistake_gives_one_line_and_makes_no_folder(command, words, cause, tmp
     status, printed, errors = command(*words.split())
     assert (status, printed, errors.count("\n")) == (2, "", 1) and cause in errors
     assert not list(tmp_path.iterdir())
+
+
+def test_a_closed_pipe_ends_a_command_quietly():
+    reading, writing = os.pipe()
+    os.close(reading)
+    words = [sys.executable, "-m", "hpcnas", "describe", "gap", "--data", "mnist"]
+    assert subprocess.run(words, stdout=writing, stderr=subprocess.PIPE, check=False).stderr == b""
+    os.close(writing)
 
 
 def test_default_budgets(monkeypatch):

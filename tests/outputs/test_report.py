@@ -292,9 +292,9 @@ def test_a_scripts_own_strategy_is_named_in_the_legend(simulate):
 
 def test_the_methods_describe_the_training_that_the_model_had(simulate):
     run = simulate()
-    final = replace(winner_of(run.history).final, architecture="gap", batch=128)
+    final = replace(winner_of(run.history).final, architecture="gap", batch=128, epochs=3, steps_before=0)
     assert "importance sampling" in methods.paragraph(run, final, False)
-    for other in (replace(final, role="candidate"), replace(final, batch=None)):
+    for other in (replace(final, role="candidate"), replace(final, batch=None), replace(final, epochs=0.9)):
         assert "importance sampling" not in methods.paragraph(run, other, False)
     assert "by Adam," in methods.paragraph(run, replace(final, architecture="resize(64,64) vit(3)"), False)
     run.info.settings["batch"] = 32
@@ -303,6 +303,18 @@ def test_the_methods_describe_the_training_that_the_model_had(simulate):
     tuned = replace(winner_of(run.history).final, architecture="resnet(3,tune=2)")
     assert "Adam" not in methods.paragraph(run, tuned, False)
     assert "on the validation images as well" in methods.paragraph(run, winner_of(run.history).final, False)
+
+
+def test_the_methods_claim_no_search_or_comparison_that_did_not_happen(simulate):
+    run = simulate()
+    paired = PairedTest(winner=0, baseline=1, lead=0.01, low=0, high=0.02, p_value=0.1)
+    run.history.findings = Findings(paired_test=paired)
+    final, claims = winner_of(run.history).final, ("paired permutation", "It ranked")
+    assert all(claim in methods.paragraph(run, final, False) for claim in claims)
+    run.history.finished("search").clear()
+    run.history.finalists.clear()
+    text = methods.paragraph(run, final, False)
+    assert "did not choose the network" in text and not any(claim in text for claim in claims)
 
 
 def test_a_lead_on_one_group_of_images_is_not_called_nearly_significant():

@@ -122,6 +122,14 @@ def test_on_one_device_the_baseline_gets_half_of_the_time(search):
     assert first == pytest.approx(second, rel=0.1) and run.history.elapsed_s < 600
 
 
+def test_the_summary_says_when_the_baseline_got_no_time(search):
+    def pretend(job):
+        return replace(modelled(job), validate_s=400.0) if is_final(job, 0) else modelled(job)
+
+    run = search(1, pretend, time="10m", baseline=BASELINE, epochs=10_000)
+    assert "no comparison with the baseline, whose training got no time" in summarise(run)
+
+
 def test_a_baseline_that_does_not_fit_the_images_is_refused_at_once(search, tmp_path):
     with pytest.raises(InputError, match=r"maxpool\(99\)"):
         search(trials=2, baseline="maxpool(99)")
