@@ -40,7 +40,8 @@ def test_the_lstm_learns_an_order_of_layers_that_the_linear_agent_cannot():
     def built(name):
         agent = make(name, epsilon=0, offline=400)
         agent.tell(log)
-        return mean(each.fitness for each in search(agent, ordered, 40, workers=2))
+        search(agent, ordered, 40, workers=2)
+        return mean(ordered(agent._episode()[0].architecture) for _ in range(10))
 
     assert built("q-lstm") > 0.9
     assert built("q-linear") <= 0.75

@@ -61,7 +61,7 @@ def test_work_is_bounded_however_many_results_arrive(log, fits):
     agent.tell(log * 30)
     assert len(fits) == 50
     agent.tell([Evaluation(each, 0.5) for each in agent.ask(100)])
-    assert len(fits) == 50 + 32
+    assert len(fits) == 50 + 16
     assert len(agent._update.buffer) == 100
 
 
@@ -93,20 +93,21 @@ def test_a_repeat_gives_way_to_a_runner_up_in_few_tries(log, monkeypatch):
     assert mean(map(accuracy, found)) > 0.8 * accuracy(found[0]) > 0.2
 
 
-def test_it_proposes_the_new_network_with_the_highest_value(log, fits, monkeypatch):
-    agent = make("q-linear")
+def test_a_mutant_is_valued_as_if_the_agent_had_built_it(log):
+    agent = make("q-lstm", offline=20)
     agent.tell(log)
-    monkeypatch.setattr(agent._learner, "score", lambda _: (None, np.linspace(0, 1, len(agent._actions.all))))
-    monkeypatch.setattr(agent._learner, "pick", lambda *_: None)
-    built, episode = [], agent._episode
-    monkeypatch.setattr(agent, "_episode", lambda: built.append(episode()) or built[-1])
-    for _ in range(20):
-        built.clear()
-        seen = set(agent.seen)
-        (proposal,) = agent.ask(1)
-        values = {state.architecture: value for state, value in built if state.architecture not in seen}
-        assert values[proposal] == max(values.values())
-        assert len(built) >= 8
+    built = [agent._episode() for _ in range(5)]
+    values = agent._update.values(agent._learner, [state.architecture for state, _ in built])
+    assert values == pytest.approx([value for _, value in built], abs=1e-5)
+
+
+@pytest.mark.parametrize(("update", "mutates"), [("replay", True), ("paper", False)])
+def test_only_the_default_update_proposes_mutants_of_the_best(log, update, mutates):
+    agent = make("q-linear", update=update, offline=100)
+    agent.tell(log)
+    parents = {agent.parent_of(each) for each in agent.ask(30)} - {None}
+    best = sorted(log, key=lambda result: -result.fitness)[:4]
+    assert bool(parents) == bool(parents & {result.architecture for result in best}) == mutates
 
 
 def test_nothing_compiles_as_networks_and_the_buffer_grow(log):

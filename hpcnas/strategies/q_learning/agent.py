@@ -13,7 +13,7 @@ from hpcnas.architecture import Architecture
 from hpcnas.spaces import Space
 from hpcnas.strategies.q_learning.actions import Actions, State
 from hpcnas.strategies.q_learning.features import row
-from hpcnas.strategies.q_learning.updates import PaperUpdate, ReplayUpdate
+from hpcnas.strategies.q_learning.updates import MUTANTS, PaperUpdate, ReplayUpdate
 from hpcnas.strategies.strategy import Evaluation, Strategy
 
 if TYPE_CHECKING:
@@ -22,6 +22,8 @@ if TYPE_CHECKING:
 Share = Annotated[float, Field(ge=0, le=1)]
 Positive = Annotated[float, Field(gt=0, le=1)]
 
+_MUTATION_TRIES = 4 * MUTANTS
+_FURTHER_MUTATION = 0.5  # the chance that another follows
 _LEAST_NOISE, _MOST_NOISE = 1e-3, 10.0
 
 
@@ -77,11 +79,11 @@ class Agent(Strategy):
         return super().ask(count)
 
     def propose(self) -> Architecture:
-        """Builds several networks, and returns the new one for which it expects the highest reward."""
+        """Builds some networks, mutates the best known ones, and returns the one of highest value."""
         if self.epsilon == 1:
             return self.space.sample(self.random)
-        rollouts = [self._rollout() for _ in range(self._rollouts)]
-        return max(rollouts, key=lambda rollout: rollout[1])[0]
+        valued = [self._rollout() for _ in range(self._rollouts)] + self._mutants()
+        return max(valued, key=lambda pair: pair[1])[0]
 
     def tell(self, evaluations: Sequence[Evaluation]) -> None:
         """Learns from the results, and for longer if no worker waits, as in a warm start or continued run."""
@@ -96,6 +98,25 @@ class Agent(Strategy):
         wanted = self._update.iterations_per_result * len(evaluations)
         allowed = self._offline if self._is_offline else self._update.online_iterations
         self._update.train(self._learner, len(evaluations), min(wanted, allowed))
+
+    def _mutants(self) -> list[tuple[Architecture, float]]:
+        """Returns new mutants of the best networks, each with its last action's Q-value.
+
+        Rollouts keep to a first action once it has been followed by good ones, since other first actions are
+        known only with random ones after them. A mutant tries another, and keeps the good ones that follow.
+        """
+        found: list[Architecture] = []
+        for _ in range(_MUTATION_TRIES if self._update.parents else 0):
+            mutant = self.space.mutate(self.random.choice(self._update.parents), self.random)
+            while self.random.random() < _FURTHER_MUTATION:
+                mutant = self.space.mutate(mutant, self.random)
+            mutant = self.space.canonical(mutant)
+            is_shallow = len(mutant.layers) < self._actions.max_layers
+            if is_shallow and mutant not in self.seen and self.space.admits(mutant):
+                found.append(mutant)
+            if len(found) == MUTANTS:
+                break
+        return list(zip(found, self._update.values(self._learner, found), strict=True)) if found else []
 
     def _rollout(self) -> tuple[Architecture, float]:
         """Builds a network, and returns it with its value, or with minus infinity if it is of no use."""

@@ -37,6 +37,10 @@ class ValueLearner:
         """Returns the memory after one padded episode."""
         return _read(self._function, self._weights, rows)[0]
 
+    def last_values(self, rows: np.ndarray) -> np.ndarray:
+        """Returns the Q-value of each padded episode's last action."""
+        return np.asarray(_read(self._function, self._weights, rows)[1])[-1]
+
     def fit(self, rows: np.ndarray, targets: np.ndarray) -> None:
         """Takes one gradient step. `targets` is [episodes, n], for each padded episode's last n steps."""
         self._weights, self._moments = _fit(

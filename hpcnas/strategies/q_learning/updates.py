@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 
+from hpcnas.architecture import Architecture
 from hpcnas.strategies.q_learning.actions import Action, Actions
 from hpcnas.strategies.q_learning.features import padded
 from hpcnas.strategies.q_learning.rule import Rule
@@ -17,6 +18,9 @@ if TYPE_CHECKING:
 
 _BATCH = 16
 _BEST = 16
+_PARENTS = 4
+MUTANTS = 12  # that are valued for one proposal
+_SHARPNESS = 16  # the power of a result's rank that is its reward
 _SHORTEST_PADDING = 12  # leaves room for the logs of deeper searches
 
 
@@ -32,11 +36,17 @@ class Update(ABC):
     def __init__(self, actions: Actions, rule: Rule, random: Random, window: int) -> None:
         self.actions, self.rule, self.random = actions, rule, random
         self.buffer: deque[Evaluation] = deque(maxlen=window)
+        self.parents: list[Architecture] = []  # the best networks, if their mutants may be proposed
         self.length = max(actions.max_layers + 1, _SHORTEST_PADDING)
 
     def rows(self, episodes: list[list[Action]]) -> np.ndarray:
         """Describes episodes in the one shape that the learner's programs are compiled for."""
         return padded(episodes, self.length, self.actions.extra_features)
+
+    def values(self, learner: ValueLearner, networks: list[Architecture]) -> list[float]:
+        """Returns the Q-value of the last action of each of up to `MUTANTS` networks."""
+        episodes = [*map(self.actions.of, networks), *[[]] * (MUTANTS - len(networks))]
+        return learner.last_values(self.rows(episodes))[: len(networks)].tolist()
 
     @abstractmethod
     def rehearse(self, learner: ValueLearner) -> None:
@@ -57,16 +67,19 @@ class ReplayUpdate(Update):
     # At 0.01 the LSTM's sigmoid can saturate at 0 while nearly all rewards are bad, and never recover.
     rules: ClassVar = {"linear": Rule(0.01, 1.0), "mlp": Rule(0.01, 1.0), "lstm": Rule(0.003, 1.0)}
     explore = 40
-    iterations_per_result = online_iterations = 32
-    rollouts = 8
+    iterations_per_result = online_iterations = 16
+    rollouts = 4
 
     def rehearse(self, learner: ValueLearner) -> None:
         learner.fit(self.rows([[]] * _BATCH), np.zeros((_BATCH, self.length)))
+        self.values(learner, [])
 
     def train(self, learner: ValueLearner, fresh: int, iterations: int) -> None:
-        rewards = _stretched(np.array([result.fitness or 0.0 for result in self.buffer]))
+        rewards = _by_rank(np.array([result.fitness or 0.0 for result in self.buffer]))
         discounts = self.rule.discount ** np.arange(self.length)[::-1]
         best, everything = np.argsort(-rewards, kind="stable")[:_BEST].tolist(), range(len(rewards))
+        leaders = (self.buffer[place] for place in best[:_PARENTS])
+        self.parents = [result.architecture for result in leaders if result.fitness]
         for _ in range(iterations):
             # Good networks are rare, and new ones correct the agent's present mistakes.
             places = self.random.choices(best, k=_BATCH // 4)
@@ -110,7 +123,6 @@ class PaperUpdate(Update):
             learner.fit(rows, np.full((1, 1), target, np.float32))
 
 
-def _stretched(rewards: np.ndarray) -> np.ndarray:
-    """Rescales rewards to 0 to 1, so that accuracies of 91% and 92% differ as clearly as 10% and 60%."""
-    low = np.quantile(rewards, 0.2)
-    return np.clip((rewards - low) / max(rewards.max() - low, 1e-6), 0, 1)
+def _by_rank(fitnesses: np.ndarray) -> np.ndarray:
+    """Returns rewards from 0 to 1 that tell the best results apart, however close their fitnesses are."""
+    return ((1 + np.sort(fitnesses).searchsorted(fitnesses)) / len(fitnesses)) ** _SHARPNESS
