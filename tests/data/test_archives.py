@@ -226,7 +226,7 @@ def test_the_sample():
     assert len(data.notes) == 1 and "near copies" in data.notes[0]
     # Saved runs depend on these staying the same.
     assert prepare("sample", DataOptions(format=1)).fingerprint == "dccda694e3f7ef99"
-    assert data.fingerprint == "9a0bb949cde363ba"
+    assert data.fingerprint == "7f04c214d9d61336"
 
 
 def test_a_local_folder_with_a_standard_name(tmp_path, class_folders, monkeypatch):

@@ -82,7 +82,7 @@ def run(photos, tmp_path_factory):
 
 class Dense(Space):
     def sample(self, random):
-        return parse(random.choice(["dense(16)", "densebn(16)"]))
+        return parse(random.choice(["densebn(16)", "densebn(16,dropout=0.1)"]))
 
 
 def test_the_summary_the_predictions_and_evaluate_agree(run, photos, capsys):
