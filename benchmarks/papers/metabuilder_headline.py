@@ -26,7 +26,7 @@ from hpcnas.runs.ranking import best_first
 from hpcnas.runs.tables import summary_rows
 
 SEARCHES = {"q-lstm": ["q-lstm"], "random": [LOG, "random"]}  # the runs from which each takes its winner
-AUGMENTATION = "flip(0.5) shift(2) tta(2)"  # what a default search chooses for these images
+AUGMENTATION = "flip(0.5) shift(2) tta(2)"  # what a default search adds to the recipe for these images
 EPOCHS = 10
 
 
@@ -56,8 +56,7 @@ def trainings(winner: Trial, seed: int) -> dict[str, list]:
     shared = ["--epochs", EPOCHS, "--val-size", 1000, "--seed", seed]
     return {
         "paper": ["train", winner.architecture, "--recipe", "metabuilder", *shared],
-        "default": ["train", layers, *shared],
-        "augmented": ["train", f"{layers} {AUGMENTATION}", *shared],
+        "default": ["train", f"{layers} {AUGMENTATION}", *shared],
     }
 
 

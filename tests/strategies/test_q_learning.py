@@ -132,3 +132,12 @@ assert jax.config.jax_platforms == "cpu" and "JAX_PLATFORMS" not in os.environ
     environment = {name: value for name, value in os.environ.items() if name != "JAX_PLATFORMS"}
     environment["PYTHONPATH"] = os.pathsep.join(sys.path)
     subprocess.run([sys.executable, "-c", script], env=environment, check=True)
+
+
+@pytest.mark.parametrize("space", SPACES)
+@pytest.mark.parametrize("source", SPACES)
+def test_the_best_of_another_space_lead_only_to_networks_of_this_one(source, space):
+    agent = make("q-linear", space, offline=2, explore=1)
+    agent.tell([*search(make("random", source), lambda _: 0.5, 3), Evaluation(parse("maxpool(64)"), 0.9)])
+    found = agent.ask(10)
+    assert len(found) == 10 and all(map(agent.space.admits, found))
