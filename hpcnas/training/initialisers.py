@@ -22,7 +22,7 @@ class Initialiser:
 
 
 def _uniform(scale: float, mode: Literal["fan_in", "fan_avg"]) -> Initialiser:
-    """Draws a kernel uniformly, with a variance of `scale` over its fan-in, or over the mean of its fans."""
+    """Returns a uniform initialiser whose variance is `scale` divided by the fan-in or the mean fan."""
 
     def on_host(random: np.random.Generator, shape: Shape) -> np.ndarray:
         fan = math.prod(shape[:-2]) * (shape[-2] if mode == "fan_in" else sum(shape[-2:]) / 2)
@@ -33,6 +33,6 @@ def _uniform(scale: float, mode: Literal["fan_in", "fan_avg"]) -> Initialiser:
 
 GLOROT_UNIFORM = _uniform(1, "fan_avg")
 # PyTorch's weights are the smaller, so the first steps change them more and a short training gets further.
-FOR_KERNELS = {"glorot": GLOROT_UNIFORM, "pytorch": _uniform(1 / 3, "fan_in")}
+KERNEL_INITIALISERS = {"glorot": GLOROT_UNIFORM, "pytorch": _uniform(1 / 3, "fan_in")}
 ZEROS = Initialiser(nn.initializers.zeros, lambda _, shape: np.zeros(shape, np.float32))
 ONES = Initialiser(nn.initializers.ones, lambda _, shape: np.ones(shape, np.float32))

@@ -13,7 +13,7 @@ from jax import Array
 
 from hpcnas.architecture import Architecture, Task
 from hpcnas.training.batches import Feed, mixed
-from hpcnas.training.initialisers import FOR_KERNELS
+from hpcnas.training.initialisers import KERNEL_INITIALISERS
 from hpcnas.training.operations import variance
 from hpcnas.training.recipes import Recipe
 from hpcnas.training.variables import Arrays, SeenMoments, Variables
@@ -55,7 +55,7 @@ class Learner(ABC):
     def __init__(self, architecture: Architecture, task: Task, recipe: Recipe) -> None:
         self.variables = Variables(architecture, task)
         self.steps_for_statistics = math.ceil(_IMAGES_FOR_STATISTICS / recipe.batch)
-        self._for_kernels = FOR_KERNELS[recipe.initialiser]
+        self._kernel_initialiser = KERNEL_INITIALISERS[recipe.initialiser]
         self._recent: deque[tuple[int, SeenMoments]] = deque()  # the last calls, with their numbers of steps
         self._recent_steps = 0
 
@@ -65,7 +65,7 @@ class Learner(ABC):
 
     def start(self, seed: int, weights: Arrays | None = None) -> None:
         """Begins a training from these weights. Any that are missing are drawn afresh with this seed."""
-        initial = self.variables.initial(seed, weights, self._for_kernels)
+        initial = self.variables.initial(seed, weights, self._kernel_initialiser)
         self._first_statistics = {
             name: initial[name] for name, own in self.variables.all.items() if own.is_measured
         }

@@ -82,11 +82,11 @@ class Variables:
         ]
 
     def initial(
-        self, seed: int, given: Arrays | None = None, for_kernels: Initialiser = GLOROT_UNIFORM
+        self, seed: int, given: Arrays | None = None, kernel_initialiser: Initialiser = GLOROT_UNIFORM
     ) -> Arrays:
         """Returns a value for every variable: the given one, or else one drawn by its initialiser.
 
-        `for_kernels` takes the place of Glorot's, which the Flax module has for its kernels.
+        `kernel_initialiser` takes the place of Glorot's, which the Flax module has for its kernels.
         """
         random, values = np.random.default_rng(seed), {}
         kept = {name: value for name, value in (given or {}).items() if name in self.all}
@@ -96,7 +96,7 @@ class Variables:
                 key = random.integers(2**32, size=2, dtype=np.uint32)
                 drawn = jax.device_get(_flax_init(layer.block, layer.input, paths)(key))
             for name, (collection, path, shape, _, own, _) in missing.items():
-                initialiser = for_kernels if own == GLOROT_UNIFORM else own
+                initialiser = kernel_initialiser if own == GLOROT_UNIFORM else own
                 values[name] = initialiser.on_host(random, shape) if initialiser else drawn[collection, *path]
         values |= kept
         if wrong := self.mismatch(values):

@@ -119,7 +119,7 @@ class Agent(Strategy):
         return list(zip(found, self._update.values(self._learner, found), strict=True)) if found else []
 
     def _rollout(self) -> tuple[Architecture, float]:
-        """Builds a network, and returns it with its value, or with minus infinity if it is of no use."""
+        """Builds a network and returns it with its value, or minus infinity for a repeat or dead end."""
         state, value = self._episode()
         finished = self._actions.is_final(state)
         if not finished:  # a dead end under the limits, to be learnt from like a failure

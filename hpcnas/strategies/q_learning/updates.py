@@ -20,7 +20,7 @@ _BATCH = 16
 _BEST = 16
 _PARENTS = 4
 MUTANTS = 12  # that are valued for one proposal
-_SHARPNESS = 16  # the power of a result's rank that is its reward
+_RANK_POWER = 16  # the power of a result's rank that is its reward
 _SHORTEST_PADDING = 12  # leaves room for the logs of deeper searches
 
 
@@ -75,7 +75,7 @@ class ReplayUpdate(Update):
         self.values(learner, [])
 
     def train(self, learner: ValueLearner, fresh: int, iterations: int) -> None:
-        rewards = _by_rank(np.array([result.fitness or 0.0 for result in self.buffer]))
+        rewards = _rewards_by_rank(np.array([result.fitness or 0.0 for result in self.buffer]))
         discounts = self.rule.discount ** np.arange(self.length)[::-1]
         best, everything = np.argsort(-rewards, kind="stable")[:_BEST].tolist(), range(len(rewards))
         leaders = (self.buffer[place] for place in best[:_PARENTS])
@@ -123,6 +123,6 @@ class PaperUpdate(Update):
             learner.fit(rows, np.full((1, 1), target, np.float32))
 
 
-def _by_rank(fitnesses: np.ndarray) -> np.ndarray:
+def _rewards_by_rank(fitnesses: np.ndarray) -> np.ndarray:
     """Returns rewards from 0 to 1 that tell the best results apart, however close their fitnesses are."""
-    return ((1 + np.sort(fitnesses).searchsorted(fitnesses)) / len(fitnesses)) ** _SHARPNESS
+    return ((1 + np.sort(fitnesses).searchsorted(fitnesses)) / len(fitnesses)) ** _RANK_POWER

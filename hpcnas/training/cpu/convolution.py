@@ -47,7 +47,7 @@ def fastest_form(x: Any, kernel: Any, *, stride: int, pad: Padding, dilation: in
         return transformed
     patches = height * width * channels * (6 * filters + _UNFOLDING / (2 if plain is planar else 1))
     plain_cost = batch * (rows.outputs * columns.outputs * (patches + _MOVING * filters) + _COMPILING)
-    cost = _transformed_cost(rows, columns, _across(rows, columns, *sizes), *sizes)
+    cost = _transformed_cost(rows, columns, _algorithm_across(rows, columns, *sizes), *sizes)
     return transformed if cost < plain_cost else plain
 
 
@@ -72,7 +72,7 @@ def transformed(x: Array, kernel: Array, *, stride: int, pad: Padding) -> Array:
     rows, columns = windows(x.shape, kernel.shape[:2], stride, pad)
     (batch, channels), filters, depthwise = x.shape[2:], kernel.shape[3], is_depthwise(x, kernel)
     down = cheapest(rows)
-    across = cheapest(columns) if depthwise else _across(rows, columns, batch, channels, filters)
+    across = cheapest(columns) if depthwise else _algorithm_across(rows, columns, batch, channels, filters)
     x = along(across.data, along(down.data, x, 0), 1)
     kernel = along(across.kernel, along(down.kernel, kernel, 0), 1)
     x = x.reshape(*kernel.shape[:2], -1, channels)  # tiles that share a kernel join the batch
@@ -81,7 +81,7 @@ def transformed(x: Array, kernel: Array, *, stride: int, pad: Padding) -> Array:
     return along(down.output, along(across.output, y, 1), 0)
 
 
-def _across(rows: Window, columns: Window, *sizes: int) -> Algorithm:
+def _algorithm_across(rows: Window, columns: Window, *sizes: int) -> Algorithm:
     """Picks the algorithm along the width, given the numbers of images, channels and filters."""
     choices = cheapest(columns), with_shared_kernel(columns)
     return min(choices, key=lambda across: _transformed_cost(rows, columns, across, *sizes))
@@ -89,7 +89,9 @@ def _across(rows: Window, columns: Window, *sizes: int) -> Algorithm:
 
 def _takes_much_memory(rows: Window, columns: Window, batch: int, channels: int, filters: int) -> bool:
     """Says whether the transformed kernel is large and exceeds the maps, which decide the batch size."""
-    kernel = len(cheapest(rows).kernel) * len(_across(rows, columns, batch, channels, filters).kernel)
+    kernel = len(cheapest(rows).kernel) * len(
+        _algorithm_across(rows, columns, batch, channels, filters).kernel
+    )
     kernel *= channels * filters
     return kernel > max(_LARGE_KERNEL, rows.length * columns.length * batch * (channels + filters))
 
