@@ -43,7 +43,9 @@ class MetabuilderSpace(Space):
             prefix = longer[choice]
 
     def random_layer(self, in_head: bool, random: Random) -> Block:
-        return random.choice(_DENSE if in_head else _FEATURES)
+        """Draws the kind of layer first, or batch norm, which has a single form, would hardly ever come."""
+        kind = Dense if in_head else random.choice((Conv, MaxPool, AvgPool, BatchNorm))
+        return random.choice([layer for layer in self.vocabulary if type(layer) is kind])
 
     def alter(self, layer: Block, random: Random) -> Block:
         return redraw(layer, _CHOICES, random)

@@ -24,6 +24,8 @@ Positive = Annotated[float, Field(gt=0, le=1)]
 
 _MUTATION_TRIES = 4 * MUTANTS
 _FURTHER_MUTATION = 0.5  # the chance that another follows
+# Q favours the mutants that change least, so this share of the proposals is a mutant that it has not chosen.
+_UNVALUED_SHARE = 1 / 3
 _LEAST_NOISE, _MOST_NOISE = 1e-3, 10.0
 
 
@@ -79,10 +81,15 @@ class Agent(Strategy):
         return super().ask(count)
 
     def propose(self) -> Architecture:
-        """Builds some networks, mutates the best known ones, and returns the one of highest value."""
+        """Builds some networks, mutates the best known ones, and mostly returns the one of highest value."""
         if self.epsilon == 1:
             return self.space.sample(self.random)
-        valued = [self._rollout() for _ in range(self._rollouts)] + self._mutants()
+        mutants = self._mutants()
+        if mutants and self.random.random() < _UNVALUED_SHARE:
+            return mutants[0]
+        valued = [self._rollout() for _ in range(self._rollouts)]
+        if mutants:
+            valued += zip(mutants, self._update.values(self._learner, mutants), strict=True)
         return max(valued, key=lambda pair: pair[1])[0]
 
     def tell(self, evaluations: Sequence[Evaluation]) -> None:
@@ -99,8 +106,8 @@ class Agent(Strategy):
         allowed = self._offline if self._is_offline else self._update.online_iterations
         self._update.train(self._learner, len(evaluations), min(wanted, allowed))
 
-    def _mutants(self) -> list[tuple[Architecture, float]]:
-        """Returns new mutants of the best networks, each with its last action's Q-value.
+    def _mutants(self) -> list[Architecture]:
+        """Returns new mutants of the best networks.
 
         Rollouts keep to a first action once it has been followed by good ones, since other first actions are
         known only with random ones after them. A mutant tries another, and keeps the good ones that follow.
@@ -116,7 +123,7 @@ class Agent(Strategy):
                 found.append(mutant)
             if len(found) == MUTANTS:
                 break
-        return list(zip(found, self._update.values(self._learner, found), strict=True)) if found else []
+        return found
 
     def _rollout(self) -> tuple[Architecture, float]:
         """Builds a network and returns it with its value, or minus infinity for a repeat or dead end."""
