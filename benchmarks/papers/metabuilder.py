@@ -219,6 +219,13 @@ def shared_options(description: str, out: str) -> argparse.ArgumentParser:
     return parser
 
 
+def chosen_runs(options: argparse.Namespace, names: list[str]) -> list[str]:
+    """Returns the names that --only gives, or else all. It ends the program if one is unknown."""
+    if unknown := set(options.only or ()) - set(names):
+        sys.exit(f"there is no run {unknown.pop()!r}: choose from {', '.join(names)}")
+    return names if options.only is None else options.only
+
+
 def read_options() -> argparse.Namespace:
     parser = shared_options("Reproduces Metabuilder.", "build/metabuilder")
     add = parser.add_argument
@@ -236,10 +243,7 @@ def main() -> None:
     if options.list:
         print(*runs, sep="\n")
         return
-    chosen = runs if options.only is None else options.only
-    if unknown := set(chosen) - set(runs):
-        sys.exit(f"there is no run {unknown.pop()!r}: see --list")
-    for name in chosen:
+    for name in chosen_runs(options, list(runs)):
         carry_out(options, name, runs[name])
         report(options.out, options.limits)
     report(options.out, options.limits)

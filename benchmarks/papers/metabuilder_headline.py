@@ -13,6 +13,7 @@ from benchmarks.papers.metabuilder import (
     FIGURE_3_LAYERS,
     LOG,
     carry_out,
+    chosen_runs,
     finished,
     search_arguments,
     shared_options,
@@ -27,6 +28,7 @@ from hpcnas.runs.tables import summary_rows
 
 SEARCHES = {"q-lstm": ["q-lstm"], "random": [LOG, "random"]}  # the runs from which each takes its winner
 AUGMENTATION = "flip(0.5) shift(2) tta(2)"  # what a default search adds to the recipe for these images
+RECIPES = ("paper", "default")
 EPOCHS = 10
 
 
@@ -35,9 +37,9 @@ def searches(options: argparse.Namespace) -> dict[str, list]:
     runs = {LOG: search_arguments(options, "random", FIGURE_3_LAYERS, options.offline, options.seed)}
     for name in SEARCHES:
         runs[name] = search_arguments(options, name, options.layers, options.online, options.seed + 1)
-        runs[name] += ["--max-flops", options.max_flops] * bool(options.max_flops)
     runs["q-lstm"] += ["--warm-start", options.out / LOG]
-    return runs
+    limit = ["--max-flops", options.max_flops] * bool(options.max_flops)
+    return {name: arguments + limit for name, arguments in runs.items()}
 
 
 def winners(out: Path) -> dict[str, Trial]:
@@ -74,7 +76,7 @@ def report(options: argparse.Namespace) -> None:
         {"search": name, "search_accuracy": winner.fitness, "recipe": recipe}
         | {column: summary_rows(run.history)[0].cells()[column] for column in columns}
         for name, winner in winners(options.out).items()
-        for recipe in trainings(winner, options.seed)
+        for recipe in RECIPES
         if (run := finished(options.out / f"{name}-{recipe}"))
     ]
     for name, rows in {"headline-trials": trials, "headline": trained}.items():
@@ -86,12 +88,14 @@ def main() -> None:
     parser = shared_options("Repeats Metabuilder's headline.", "build/headline")
     parser.add_argument("--online", type=int, default=100, help="networks of each strategy after the log")
     parser.add_argument("--layers", type=int, default=10, help="the limit on their layers")
-    parser.add_argument("--max-flops", help="a limit on their FLOPs, which a CPU needs")
-    parser.set_defaults(train_size=12_000, final_epochs=0.1)  # the winners are trained apart, on all images
+    parser.add_argument("--max-flops", help="a limit on every network's FLOPs, which a CPU needs")
+    parser.set_defaults(train_size=0, offline=100, final_epochs=0.1)  # the winners are trained apart
     options = parser.parse_args()
+    trained = [f"{name}-{recipe}" for name in SEARCHES for recipe in RECIPES]
+    chosen = chosen_runs(options, [*searches(options), *trained])
 
     def run(name: str, arguments: list) -> None:
-        if options.only is None or name in options.only:
+        if name in chosen:
             carry_out(options, name, arguments)
 
     for name, arguments in searches(options).items():

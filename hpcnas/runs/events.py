@@ -165,6 +165,7 @@ class Raced:
     frozen: list[tuple[str, str]] = field(default_factory=list)  # whose features are computed
     tuned: list[tuple[str, str]] = field(default_factory=list)  # that may be fine-tuned, the likeliest first
     frozen_until_s: float | None = None
+    too_short: bool = False  # whether backbones led, but none of them could be trained in the time left
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -82,7 +82,7 @@ def _pretrained_remarks(run: Run, winner: Trial) -> list[str]:
             f"Early on, pretrained networks scored {raced.pretrained_score:.2%} and new ones "
             f"{raced.scratch_score:.2%}. Their trials are in pretrained.csv."
         )
-        if raced.pretrained_score > raced.scratch_score and not (raced.frozen or raced.tuned):
+        if raced.too_short:
             found.append("The time was too short to train a pretrained network fully: raise --time.")
     for source in run.info.pretrained:
         if source.name == winner.pretrained:

@@ -240,7 +240,7 @@ class Race:
         outcome = (
             f", so the {'pretrained' if leads else 'new'} ones get the rest of the time" if ends_s else ""
         )
-        if leads and not (split.frozen or split.tuned):
+        if too_short := leads and not (split.frozen or split.tuned):
             leads, outcome = False, ", but the time that is left is too short for any pretrained network"
         self._coordinator.run.record(
             Raced(
@@ -251,6 +251,7 @@ class Race:
                 frozen=split.frozen,
                 tuned=split.tuned,
                 frozen_until_s=now + split.frozen_s if ends_s and split.frozen else None,
+                too_short=too_short,
             )
         )
         self._say(f"Pretrained networks have {pretrained:.2%} and new ones {scratch:.2%}{outcome}")
