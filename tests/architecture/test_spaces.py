@@ -126,6 +126,12 @@ def test_metabuilder_has_the_actions_of_table_1():
     assert (len(space.learning_rates), space.learning_rates[0], space.learning_rates[-1]) == (10, 0.1, 1e-10)
 
 
+def test_metabuilder_adds_every_kind_of_layer_equally_often():
+    space, random = SPACES["metabuilder"](CIFAR), Random(0)
+    counts = Counter(space.random_layer(False, random).word for _ in range(2000))
+    assert counts == pytest.approx(dict.fromkeys(["conv", "maxpool", "avgpool", "bn"], 500), abs=60)
+
+
 @pytest.mark.parametrize("limit", [3, 7, 10])
 def test_metabuilder_keeps_its_placement_rules(limit):
     found = admitted(SPACES["metabuilder"](CIFAR, Limits(layers=limit)), 100)

@@ -227,3 +227,9 @@ def test_an_earlier_model_is_a_backbone_and_is_never_tested_on_its_own_images(sa
     trainer.run(FeatureJob(text, RECIPES["default"], images=new.test, least=99, **files))
     expected = hpcnas.load(folder).embed(images[new.test])
     np.testing.assert_allclose(load_file(tmp_path / "features")["2.mean"], expected, atol=1e-3)
+
+
+def test_the_summary_says_if_no_pretrained_network_fitted_in_the_time(search, trainer, tiny):
+    run = search(2, Cluster(trainer, 0.3, image_s=3), time=300, pretrained=[str(tiny["dinov2"])])
+    assert run.history.raced.too_short and not run.history.raced.pretrained_leads
+    assert "too short to train a pretrained network" in summarise(run)

@@ -1,3 +1,4 @@
+import math
 import os
 import subprocess
 import sys
@@ -108,6 +109,13 @@ def test_only_the_default_update_proposes_mutants_of_the_best(log, update, mutat
     parents = {agent.parent_of(each) for each in agent.ask(30)} - {None}
     best = sorted(log, key=lambda result: -result.fitness)[:4]
     assert bool(parents) == bool(parents & {result.architecture for result in best}) == mutates
+
+
+def test_a_third_of_the_proposals_are_mutants_even_if_q_rejects_them_all(log, monkeypatch):
+    agent = make("q-linear", offline=100)
+    agent.tell(log)
+    monkeypatch.setattr(agent._update, "values", lambda _, mutants: [-math.inf] * len(mutants))
+    assert 20 <= sum(agent.parent_of(each) is not None for each in agent.ask(90)) <= 45
 
 
 def test_nothing_compiles_as_networks_and_the_buffer_grow(log):
