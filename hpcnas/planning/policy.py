@@ -1,6 +1,6 @@
 """Every constant that planning uses, with where it comes from.
 
-*Measured* values were read off runs on two CPU cores (docs/performance.md). *Tuned* ones were chosen on the
+*Measured* values were read off runs on two CPU cores. *Tuned* ones were chosen on the
 validation images of Fashion-MNIST, MNIST and CIFAR-10, in single runs. A *guess* has had no such check.
 """
 
