@@ -61,6 +61,7 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=0, help="of the simulated search")
     given = parser.parse_args()
     if not given.networks.exists():
+        given.networks.parent.mkdir(parents=True, exist_ok=True)
         given.networks.write_text("\n".join(searched_networks(given.card, given.time, given.seed)) + "\n")
 
     given.out.unlink(missing_ok=True)

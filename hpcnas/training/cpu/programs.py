@@ -24,7 +24,8 @@ class Program:
     """Holds a function compiled for fixed shapes. It never changes, so threads can share it."""
 
     def __init__(self, function: Callable, inputs: Shapes, backend: Backend) -> None:
-        self._forward = _compile(lambda *arrays: function(*arrays), inputs, backend)
+        for_forward, _ = _backends(function, inputs, backend)
+        self._forward = _compile(lambda *arrays: function(*arrays), inputs, for_forward)
 
     def run(self, *arrays: Array) -> Sequence[Array]:
         return self._forward(*arrays)
@@ -72,10 +73,9 @@ class _Differentiated(Program):
             return jax.tree.unflatten(structure, saved)(list(gradients))
 
         self._outputs = len(outputs)
-        self._forward = _compile(forward, inputs, backend)
-        if _has_long_sums_backward(function, inputs):
-            backend = backend.for_long_sums()
-        self._backward = _compile(backward, (saved, *(outputs[place] for place in of)), backend)
+        for_forward, for_backward = _backends(function, inputs, backend)
+        self._forward = _compile(forward, inputs, for_forward)
+        self._backward = _compile(backward, (saved, *(outputs[place] for place in of)), for_backward)
 
     def run(self, *arrays: Array) -> Sequence[Array]:
         return self._forward(*arrays)[: self._outputs]
@@ -104,16 +104,20 @@ def shared_program(function: Callable, inputs: Shapes, wrt: Places, of: Places, 
     """Returns the compiled function, differentiated if `wrt` and `of` name any inputs and outputs."""
     if function == ADD:
         return _Sum(wrt)
-    if function == Kernel(operations.linear) or isinstance(function, Untuned):
-        backend = backend.for_long_sums()
     return _Differentiated(function, inputs, wrt, of, backend) if of else Program(function, inputs, backend)
 
 
-def _has_long_sums_backward(function: Any, inputs: Shapes) -> bool:
-    """Says whether this is a convolution in a form whose backward pass sums over all pixels at once."""
-    if getattr(function, "operation", None) is not operations.convolve:
-        return False
-    return convolution.fastest_form(*inputs, **dict(function.settings)) is not convolution.transformed
+def _backends(function: Any, inputs: Shapes, backend: Backend) -> tuple[Backend, Backend]:
+    """Chooses the compiler's options for the forward and the backward pass, by the length of their sums."""
+    long = backend.for_long_sums()
+    if isinstance(function, Untuned):
+        return long, long
+    if function == Kernel(operations.linear):  # on vectors, the kernel's gradient sums over just the batch
+        return long, backend if inputs[0].ndim == 2 else long
+    if getattr(function, "operation", None) is operations.convolve:
+        form = convolution.fastest_form(*inputs, **dict(function.settings))
+        return backend, backend if form is convolution.transformed else long  # the others sum over all pixels
+    return backend, backend
 
 
 def _compile(function: Callable, inputs: tuple, backend: Backend) -> Callable:
