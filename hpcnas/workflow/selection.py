@@ -15,7 +15,7 @@ from hpcnas.errors import UserError
 from hpcnas.model.latency import cpu_name
 from hpcnas.runs import saved_model
 from hpcnas.runs.events import Dispatch, Done, Result, Trial
-from hpcnas.runs.findings import Findings
+from hpcnas.runs.findings import Ensemble, Findings
 from hpcnas.runs.ranking import CLEARLY, best_first
 from hpcnas.runs.run import LiveRun
 from hpcnas.spaces import Limits
@@ -44,8 +44,7 @@ def conclude(opened: OpenRun, limits: Limits = Limits(), saves_front: bool = Fal
     fresh = best_first(final for final in history.succeeded("final") if run.weights_of(final.trial).exists())
     allowed = [final for final in fresh if final.role != "baseline" or _is_within(final, limits)]
     winner, combination = _choose_winner(opened, allowed, limits), trained.combine(allowed)
-    earlier = history.findings.ensemble
-    if earlier and combination and earlier.fitness > combination.ensemble.fitness:
+    if combination and _is_outdone(opened, combination.ensemble, winner):
         combination = None
     # A winner without weights won an earlier budget, and is saved already.
     models = {saved_model.BEST: winner} if run.weights_of(winner.trial).exists() else {}
@@ -107,6 +106,18 @@ def revisit(opened: OpenRun) -> None:
         kept_arrays.path_of(run.weights_of(winner.trial), "val").unlink(missing_ok=True)
         findings = _about_winner(Trained(run, opened.data, opened.recipe), winner, history.findings)
         _finish(opened, winner, replace(findings, temperature=history.findings.temperature))
+
+
+def _is_outdone(opened: OpenRun, ensemble: Ensemble, winner: Trial) -> bool:
+    """Says whether the run's earlier ensemble is better than this one, or the winner clearly so.
+
+    The winner may be a candidate or an earlier model, which cannot be a member.
+    """
+    earlier = opened.coordinator.run.history.findings.ensemble
+    if earlier and earlier.fitness > ensemble.fitness:
+        return True
+    precision = validation_precision(opened.data, opened.recipe.metric)
+    return precision.is_ahead(winner.score, ensemble.fitness, CLEARLY)
 
 
 def _about_winner(trained: Trained, winner: Trial, findings: Findings) -> Findings:

@@ -72,10 +72,14 @@ def photos(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def run(photos, tmp_path_factory):
-    """A search with two finalists and a weak baseline."""
-    given = {"trials": 2, "epochs": 6, "batch": 32, "val_size": 150, "search_epochs": 1, "baseline": "gap"}
+    return searched(photos, tmp_path_factory.mktemp("evidence") / "run", epochs=6, search_epochs=1)
+
+
+def searched(photos, out, **lengths):
+    """Runs a search with two finalists and a weak baseline."""
+    given = {"trials": 2, "batch": 32, "val_size": 150, "baseline": "gap", **lengths}
     given |= {"space": f"{__name__}:Dense", "strategy": "random", "data": str(photos)}
-    settings = resolve("search", given | {"out": str(tmp_path_factory.mktemp("evidence") / "run")})
+    settings = resolve("search", given | {"out": str(out)})
     data = load_data(settings)
     return run_search(settings, data, in_this_process(data, 3), Display(True))
 
@@ -142,6 +146,13 @@ def test_the_ensemble_has_a_row_with_its_score_and_its_costs(run, photos):
     accuracy = hpcnas.load(run.path / "ensemble").evaluate(photos).accuracy
     assert accuracy == pytest.approx(float(row["test_accuracy"]), abs=1e-6)
     assert "Ensemble: 2 networks" in summarise(run) and not (run.path / "weights").exists()
+
+
+def test_no_ensemble_is_saved_that_is_far_behind_the_winner(photos, tmp_path):
+    run = searched(photos, tmp_path / "run", epochs=0.05, search_epochs=8)
+    roles = [row["role"] for row in rows(run.path / "summary.csv")]
+    assert run.history.finished("final")[run.history.winner].role == "candidate" and "finalist" in roles
+    assert "ensemble" not in roles and not (run.path / "ensemble").exists()
 
 
 def test_fine_tuning_an_ensemble_goes_on_from_each_member(run, photos):
