@@ -43,7 +43,7 @@ class MetabuilderSpace(Space):
             prefix = longer[choice]
 
     def random_layer(self, in_head: bool, random: Random) -> Block:
-        """Draws the kind of layer first, or batch norm, which has a single form, would hardly ever come."""
+        """Draws a kind of layer and then its settings, so that batch norm is as likely as a convolution."""
         kind = Dense if in_head else random.choice((Conv, MaxPool, AvgPool, BatchNorm))
         return random.choice([layer for layer in self.vocabulary if type(layer) is kind])
 

@@ -25,7 +25,7 @@ Positive = Annotated[float, Field(gt=0, le=1)]
 _MUTATION_TRIES = 4 * MUTANTS
 _FURTHER_MUTATION = 0.5  # the chance that another follows
 # Q favours the mutants that change least, so this share of the proposals is a mutant that it has not chosen.
-_UNVALUED_SHARE = 1 / 3
+_RANDOM_MUTANT_SHARE = 1 / 3
 _LEAST_NOISE, _MOST_NOISE = 1e-3, 10.0
 
 
@@ -81,11 +81,11 @@ class Agent(Strategy):
         return super().ask(count)
 
     def propose(self) -> Architecture:
-        """Builds some networks, mutates the best known ones, and mostly returns the one of highest value."""
+        """Returns the rollout or mutant with the highest Q-value, or sometimes a random mutant."""
         if self.epsilon == 1:
             return self.space.sample(self.random)
         mutants = self._mutants()
-        if mutants and self.random.random() < _UNVALUED_SHARE:
+        if mutants and self.random.random() < _RANDOM_MUTANT_SHARE:
             return mutants[0]
         valued = [self._rollout() for _ in range(self._rollouts)]
         if mutants:
